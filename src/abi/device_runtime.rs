@@ -1,0 +1,1 @@
+//! The device-runtime calls that flang emits for CPU images.

@@ -1,0 +1,3 @@
+//! The C boundary.
+
+mod device_runtime;

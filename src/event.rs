@@ -1,0 +1,234 @@
+//! The one stream of events that feeds logs, profiles, checks and OMPT.
+//!
+//! Observers are called on the thread that does the work, with no runtime lock held, and from many
+//! threads at once. While any is attached, each transfer and kernel is finished before its end
+//! event, so an observer may look at both sides' memory. With none, an event costs one branch.
+//!
+//! A `target` construct sends, in order: `ConstructBegin`; `Allocated` for each new mapping;
+//! `Entered` for each item; its transfers in; `KernelBegin`, `KernelEnd`; `Leaving` for each item;
+//! its transfers out; `Freed` for each mapping that ended; `ConstructEnd`. Data constructs send
+//! their half of that. An issued transfer sends its transfers and what follows from a worker.
+
+use std::time::Duration;
+
+use crate::address::{DeviceAddr, DeviceNumber, HostAddr};
+use crate::clause::Item;
+use crate::config::DeviceKind;
+use crate::source::{Name, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ConstructKind {
+    Target,
+    /// `target enter data`, or the start of `target data`.
+    Enter,
+    /// `target exit data`, or the end of `target data`.
+    Exit,
+    Update,
+    /// A device memory routine, by name. It sends no `ConstructBegin` or `ConstructEnd`.
+    Routine(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Construct {
+    pub kind: ConstructKind,
+    pub site: Site,
+    /// `nowait`, or issued to be waited for later.
+    pub asynchronous: bool,
+    /// Unique in the process while observers are attached; otherwise 0.
+    pub id: u64,
+}
+
+/// An entry of a present table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub host: HostAddr,
+    pub device: DeviceAddr,
+    pub len: usize,
+    /// The item that created it.
+    pub name: Name,
+    pub references: u32,
+    pub holds: u32,
+    /// A `declare target` variable or an associated pointer: it never ends and has no guards.
+    pub permanent: bool,
+}
+
+/// What the present table decided for one item, before anything is copied.
+#[derive(Clone, Copy, Debug)]
+pub struct Decision<'a> {
+    pub item: &'a Item,
+    /// With its counts after this construct's change. `None`: the item is absent.
+    pub mapping: Option<Mapping>,
+    /// This construct creates the mapping (on entry) or ends it (on exit).
+    pub changes_presence: bool,
+    pub copies: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    pub name: Name,
+    /// Null for `omp_target_alloc`.
+    pub host: HostAddr,
+    pub device: DeviceAddr,
+    pub len: usize,
+    /// Private storage of one launch, with no mapping.
+    pub private: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    ToDevice,
+    FromDevice,
+    /// From the given device, whose address `Movement::host` then is, to this one.
+    FromPeer(DeviceNumber),
+}
+
+/// One item's transfer, or one routine's. Attached pointers inside it keep their values.
+#[derive(Clone, Copy, Debug)]
+pub struct Movement {
+    pub direction: Direction,
+    pub name: Name,
+    pub host: HostAddr,
+    pub device: DeviceAddr,
+    /// The bytes moved.
+    pub len: usize,
+    /// False for strided and rectangular copies, whose addresses are those of the first row.
+    pub contiguous: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KernelRun<'a> {
+    pub symbol: &'a str,
+    /// The construct's items, mappers expanded, and beside each the value that stands for it on the
+    /// device. Those with `MapFlags::ARGUMENT` are the kernel's arguments.
+    pub items: &'a [Item],
+    pub values: &'a [u64],
+    /// As the construct asked; 0 where it did not.
+    pub teams: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// Before the device's first other event.
+    DeviceStarted,
+    /// At exit. Exit handlers that offload later still send events.
+    DeviceStopped,
+    ImageLoaded {
+        id: u64,
+        image: HostAddr,
+        len: usize,
+    },
+    /// Its library is closing, and the `Site`s and `Name`s in it may soon mean something else.
+    ImageUnloaded {
+        id: u64,
+    },
+    ConstructBegin {
+        items: &'a [Item],
+    },
+    ConstructEnd,
+    /// `reused`: the pool had the block, and the driver was not asked.
+    Allocated {
+        allocation: Allocation,
+        reused: bool,
+        took: Duration,
+    },
+    /// Sent while the memory is still there.
+    Freed(Allocation),
+    Entered(Decision<'a>),
+    Leaving(Decision<'a>),
+    Updating(Decision<'a>),
+    /// The device's copy of the pointer at `pointer` now holds `value`.
+    Attached {
+        pointer: HostAddr,
+        device: DeviceAddr,
+        value: DeviceAddr,
+    },
+    Associated(Mapping),
+    Disassociated(Mapping),
+    /// `omp_target_memset`.
+    Filled {
+        device: DeviceAddr,
+        len: usize,
+    },
+    /// The program was given this device address, so it can reach the data unseen.
+    AddressExposed(DeviceAddr),
+    TransferBegin(Movement),
+    /// `device_time` is by the device's own clock, where it has one.
+    TransferEnd {
+        movement: Movement,
+        device_time: Option<Duration>,
+    },
+    KernelBegin(KernelRun<'a>),
+    KernelEnd {
+        run: KernelRun<'a>,
+        teams: u32,
+        threads: u32,
+        device_time: Option<Duration>,
+    },
+}
+
+/// Totals for one device. The layout is `ferry_stats` in `include/ferry.h`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Stats {
+    pub launches: u64,
+    pub copies_to_device: u64,
+    pub bytes_to_device: u64,
+    pub copies_from_device: u64,
+    pub bytes_from_device: u64,
+    pub device_allocations: u64,
+    pub device_frees: u64,
+    pub mappings: u64,
+    pub live_bytes: u64,
+    pub pooled_bytes: u64,
+}
+
+/// What an observer may ask of the device that an event comes from.
+pub trait DeviceView {
+    fn number(&self) -> DeviceNumber;
+    /// Also the host's device number.
+    fn device_count(&self) -> u32;
+    /// On a `Cpu` device, device addresses can be read in place.
+    fn kind(&self) -> DeviceKind;
+    fn name(&self) -> &str;
+    /// These send no events and count as no copy. They return false on failure.
+    fn read(&self, from: DeviceAddr, into: &mut [u8]) -> bool;
+    fn write(&self, to: DeviceAddr, bytes: &[u8]) -> bool;
+    /// The mapping that holds `address`.
+    fn mapping_at(&self, address: HostAddr) -> Option<Mapping>;
+    /// The whole present table, in order of host address.
+    fn mappings(&self) -> Vec<Mapping>;
+    fn stats(&self) -> Stats;
+}
+
+/// Where an event happened.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub device: &'a dyn DeviceView,
+    /// `None` for events of the device or an image.
+    pub construct: Option<&'a Construct>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The program is exiting. This comes before libomp finalises an OMPT tool.
+    Exit,
+    /// A fatal error was printed, and the process aborts next.
+    Fatal,
+}
+
+pub trait Observer: Send + Sync {
+    fn observe(&self, context: Context<'_>, event: &Event<'_>);
+
+    /// Spare bytes that the observer wants before and after each `Allocated` range.
+    fn guard_bytes(&self) -> usize {
+        0
+    }
+
+    /// Time to write out what is kept. Other threads may still send events.
+    fn end(&self, _ending: Ending) {}
+
+    /// What observes a forked child in this one's place, whose locks may be held for good.
+    fn for_forked_child(&self) -> Option<Box<dyn Observer>> {
+        None
+    }
+}

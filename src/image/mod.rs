@@ -1,0 +1,55 @@
+//! Device images: what they are for, read from their bytes. Nothing here trusts its input.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageKind {
+    /// An x86-64 shared object.
+    Cpu,
+    Cuda,
+    Amd,
+    /// LLVM bitcode, from `-fopenmp-target-jit`.
+    Bitcode,
+    Unknown,
+}
+
+/// One device image, out of its container if it came in one.
+#[derive(Clone, Copy, Debug)]
+pub struct Image<'a> {
+    pub bytes: &'a [u8],
+    pub kind: ImageKind,
+    /// It was registered inside an offload container, as by clang 15 to 17.
+    pub wrapped: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a device image is damaged: {0}; rebuild the program")]
+pub struct ImageError(pub String);
+
+const CONTAINER_MAGIC: &[u8] = b"\x10\xff\x10\xad";
+
+fn field(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(usize::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn container_payload(container: &[u8]) -> Option<&[u8]> {
+    let entry = container.get(field(container, 16)?..)?;
+    container.get(field(entry, 24)?..)?.get(..field(entry, 32)?)
+}
+
+impl<'a> Image<'a> {
+    pub fn parse(registered: &'a [u8]) -> Result<Self, ImageError> {
+        let wrapped = registered.starts_with(CONTAINER_MAGIC);
+        let bytes = if wrapped {
+            container_payload(registered).ok_or_else(|| ImageError("its container is cut short".into()))?
+        } else {
+            registered
+        };
+        let kind = match (bytes.first_chunk(), bytes.get(18..20)) {
+            (Some(b"\x7fELF"), Some([62, 0])) => ImageKind::Cpu,
+            (Some(b"\x7fELF"), Some([190, 0])) => ImageKind::Cuda,
+            (Some(b"\x7fELF"), Some([224, 0])) => ImageKind::Amd,
+            (Some(b"BC\xc0\xde"), _) => ImageKind::Bitcode,
+            _ => ImageKind::Unknown,
+        };
+        Ok(Self { bytes, kind, wrapped })
+    }
+}

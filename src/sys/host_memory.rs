@@ -1,0 +1,32 @@
+//! Access to the program's memory. Every function here rests on the contract of [`HostAddr`]:
+//! the program vouched for the address when it handed it to us.
+
+use std::ffi::CStr;
+
+use crate::address::HostAddr;
+
+/// The text at `address`, or `None` for null.
+pub fn host_string(address: HostAddr) -> Option<String> {
+    // SAFETY: the compiler ends its strings with a zero, and names are dropped with their library.
+    (!address.is_null()).then(|| unsafe { CStr::from_ptr(address.as_ptr()) }.to_string_lossy().into_owned())
+}
+
+/// Lends `len` bytes at `address` to `reader`.
+pub fn read_host<R>(address: HostAddr, len: usize, reader: impl FnOnce(&[u8]) -> R) -> R {
+    if len == 0 {
+        return reader(&[]);
+    }
+    // SAFETY: the program named this range in the construct or call that is under way.
+    reader(unsafe { std::slice::from_raw_parts(address.as_ptr(), len) })
+}
+
+/// The pointer stored at `address`, which a packed structure may leave unaligned.
+pub fn read_host_word(address: HostAddr) -> usize {
+    // SAFETY: the compiler passed `address` as that of a pointer variable.
+    unsafe { address.as_ptr::<usize>().read_unaligned() }
+}
+
+pub fn write_host_word(address: HostAddr, value: usize) {
+    // SAFETY: the compiler passed `address` as a place for a result.
+    unsafe { address.as_ptr::<usize>().write_unaligned(value) }
+}

@@ -1,0 +1,32 @@
+//! The few things we need from the process that safe Rust cannot say.
+
+mod host_memory;
+mod symbol;
+
+use std::io::Write;
+
+pub use host_memory::{host_string, read_host, read_host_word, write_host_word};
+pub use symbol::LibompSymbol;
+
+/// Writes to stderr in one call, so that lines from different threads never mix. It takes no lock,
+/// which a forked child might inherit held, and a closed stderr is not our failure.
+pub fn write_stderr(text: &str) {
+    struct Stderr;
+    impl Write for Stderr {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            // SAFETY: the pointer and length are those of a live slice.
+            let written = unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+            usize::try_from(written).map_err(|_| std::io::Error::last_os_error())
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let _ = Stderr.write_all(text.as_bytes());
+}
+
+/// Whether the process runs with more privilege than its user has (set-uid or set-gid).
+pub fn is_privileged() -> bool {
+    // SAFETY: getauxval has no preconditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}

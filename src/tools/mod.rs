@@ -1,0 +1,15 @@
+//! Observers of the event stream.
+
+#[allow(unsafe_code)]
+pub mod check;
+#[allow(unsafe_code)]
+pub mod ompt;
+pub mod profile;
+
+use crate::config::Config;
+use crate::event::Observer;
+
+/// The observers that the settings and the process ask for.
+pub fn observers(config: &Config) -> Vec<Box<dyn Observer>> {
+    [profile::observer(config), check::observer(config), ompt::observer()].into_iter().flatten().collect()
+}
