@@ -1,1 +1,3 @@
+mod support;
+
 fn main() {}

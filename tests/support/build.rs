@@ -1,0 +1,196 @@
+//! Compiles a test program through `scripts/offload-cc`, unless nothing that it depends on has changed.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::paths::{c_test, cache, library_folder, lock, output_of, repository};
+
+/// Where a program's kernels run. The two GPU targets run on the stand-in driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Cpu,
+    /// sm_90.
+    Cuda,
+    /// gfx90a.
+    Hip,
+}
+
+impl Target {
+    pub const GPUS: [Self; 2] = [Self::Cuda, Self::Hip];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+        }
+    }
+
+    fn architecture(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "sm_90",
+            Self::Hip => "gfx90a",
+        }
+    }
+}
+
+/// A C, C++ or Fortran file and how to build it: `-O2 -g`, warnings as errors, with `include` and
+/// `c-tests` on the include path.
+#[derive(Clone, Debug, Hash)]
+pub struct Source {
+    path: PathBuf,
+    target: Target,
+    architectures: Option<String>,
+    clang: Option<u32>,
+    flags: Vec<String>,
+    shared: bool,
+    linked_to_ferry: bool,
+    libraries: Vec<Program>,
+}
+
+/// An executable or shared library that has been built.
+#[derive(Clone, Debug, Hash)]
+pub struct Program {
+    pub path: PathBuf,
+    pub target: Target,
+    /// For a GPU target: the x86-64 builds of this file, then of the libraries that it links.
+    pub twins: Vec<PathBuf>,
+}
+
+impl Source {
+    /// `path` is under `c-tests`, or absolute.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        Self {
+            path: c_test(path),
+            target: Target::Cpu,
+            architectures: None,
+            clang: None,
+            flags: Vec::new(),
+            shared: false,
+            linked_to_ferry: false,
+            libraries: Vec::new(),
+        }
+    }
+
+    pub fn target(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
+    /// Builds other images than the target's usual one, such as `sm_80` or `sm_90,cpu`.
+    pub fn architectures(self, list: &str) -> Self {
+        Self { architectures: Some(list.into()), ..self }
+    }
+
+    /// The default is 22 for CPU devices and 19 for GPUs.
+    pub fn clang(self, version: u32) -> Self {
+        Self { clang: Some(version), ..self }
+    }
+
+    /// These come last, so they override the defaults (`-g0`, `-O0`) and can name libraries or more sources.
+    pub fn flags(mut self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.flags.extend(flags.into_iter().map(Into::into));
+        self
+    }
+
+    /// Builds a shared library, with `AS_LIBRARY` defined.
+    pub fn shared(self) -> Self {
+        Self { shared: true, ..self }
+    }
+
+    /// Links to our library in LLVM's place, for a program that calls what only ours exports.
+    pub fn linked_to_ferry(self) -> Self {
+        Self { linked_to_ferry: true, ..self }
+    }
+
+    /// Links to a [`shared`](Self::shared) build for the same target.
+    pub fn link(mut self, library: &Program) -> Self {
+        self.libraries.push(library.clone());
+        self
+    }
+
+    /// Panics with the compiler's messages if the build fails.
+    pub fn build(&self) -> Program {
+        let stem = self.path.file_stem().expect("a source has a name").to_string_lossy();
+        let folder = cache().join(format!("programs/{stem}-{}-{:016x}", self.target.name(), hash(self)));
+        let name = if self.shared { format!("lib{stem}.so") } else { stem.into_owned() };
+        let mut program = Program { path: folder.join(&name), target: self.target, twins: Vec::new() };
+        if self.target != Target::Cpu {
+            program.twins.push(folder.join(format!("twin-{name}")));
+            program.twins.extend(self.libraries.iter().flat_map(|library| library.twins.clone()));
+        }
+
+        let _lock = lock(&folder);
+        let (stamp, inputs) = (folder.join("inputs"), hash(self.inputs()).to_string());
+        if fs::read_to_string(&stamp).ok().as_ref() != Some(&inputs) {
+            fs::write(&stamp, "").unwrap();
+            let architectures = self.architectures.as_deref().unwrap_or(self.target.architecture());
+            self.compile(architectures, &program.path, |library| &library.path);
+            if let Some(twin) = program.twins.first() {
+                self.compile("cpu", twin, |library| &library.twins[0]);
+            }
+            fs::write(&stamp, inputs).unwrap();
+        }
+        program
+    }
+
+    fn compile(&self, architectures: &str, output: &Path, file_of: fn(&Program) -> &PathBuf) {
+        let clang = self.clang.unwrap_or(if self.target == Target::Cpu { 22 } else { 19 });
+        let mut command = Command::new(compiler());
+        // flang writes module files into the working folder.
+        command.current_dir(output.parent().unwrap());
+        command.args(["--clang", &clang.to_string(), "--target", architectures, "-g", "-Werror"]);
+        if !self.path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("f90")) {
+            command.arg("-Wall");
+        }
+        for folder in include_folders() {
+            command.arg("-I").arg(folder);
+        }
+        if self.shared {
+            command.args(["-DAS_LIBRARY", "-shared", "-fPIC"]);
+        }
+        if self.linked_to_ferry {
+            command.arg("-L").arg(library_folder());
+        }
+        command.arg(&self.path).args(self.libraries.iter().map(file_of)).args(&self.flags);
+        output_of(command.arg("-o").arg(output));
+    }
+
+    /// The text of the compiler script, the sources, and the project's headers that they include.
+    fn inputs(&self) -> BTreeMap<PathBuf, String> {
+        assert!(self.path.is_file(), "there is no {}", self.path.display());
+        let mut pending = vec![compiler(), self.path.clone()];
+        pending.extend(self.flags.iter().map(PathBuf::from).filter(|path| path.is_absolute()));
+        let mut inputs = BTreeMap::new();
+        while let Some(path) = pending.pop() {
+            let Some(path) = path.canonicalize().ok().filter(|path| !inputs.contains_key(path)) else { continue };
+            let Ok(bytes) = fs::read(&path) else { continue };
+            let text = String::from_utf8_lossy(&bytes).into_owned();
+            for header in text.lines().filter_map(included_name) {
+                pending.push(path.with_file_name(header));
+                pending.extend(include_folders().map(|folder| folder.join(header)));
+            }
+            inputs.insert(path, text);
+        }
+        inputs
+    }
+}
+
+fn included_name(line: &str) -> Option<&str> {
+    line.trim_start_matches([' ', '#']).strip_prefix("include")?.split(['"', '\'', '<', '>']).nth(1)
+}
+
+fn compiler() -> PathBuf {
+    repository().join("scripts/offload-cc")
+}
+
+fn include_folders() -> [PathBuf; 2] {
+    ["include", "c-tests"].map(|name| repository().join(name))
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
