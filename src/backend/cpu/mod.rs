@@ -1,21 +1,87 @@
-//! CPU devices.
+//! CPU devices: memory and image copies of their own, in the host's address space. Every
+//! operation runs on its caller and is finished when the call returns.
+
+mod call;
+mod copy;
+mod frame;
+mod imports;
+mod memory;
+mod module;
+mod queue;
+mod relink;
+mod shared_object;
 
 use std::sync::Arc;
 
-use super::Backend;
-use crate::address::DeviceNumber;
-use crate::config::Config;
+pub use frame::{current_device, enclosing_devices};
 
-pub fn devices(_config: &Config) -> Vec<Arc<dyn Backend>> {
-    Vec::new()
+use super::{Backend, Description, HostVisible, Module, Numbering, Queue, Result};
+use crate::address::{DeviceAddr, HostAddr};
+use crate::config::{Config, DeviceKind};
+use crate::image::{Image, ImageKind};
+
+const ARCHITECTURE: &str = "x86_64";
+
+pub fn devices(config: &Config) -> Vec<Arc<dyn Backend>> {
+    let total_memory = memory::installed();
+    let device = |index| {
+        let description = Description {
+            kind: DeviceKind::Cpu,
+            index,
+            name: "CPU device".into(),
+            architecture: ARCHITECTURE.into(),
+            uid: format!("{ARCHITECTURE}-{index}"),
+            total_memory,
+            reaches_host_memory: true,
+        };
+        Arc::new(CpuDevice { description, memory: memory::Memory::default() }) as Arc<dyn Backend>
+    };
+    (0..config.cpu_devices).map(device).collect()
 }
 
-/// The devices whose kernels enclose the calling code, outermost first. Empty on the host.
-pub fn enclosing_devices() -> Vec<DeviceNumber> {
-    Vec::new()
+struct CpuDevice {
+    description: Description,
+    memory: memory::Memory,
 }
 
-/// The innermost of [`enclosing_devices`].
-pub fn current_device() -> Option<DeviceNumber> {
-    None
+impl Backend for CpuDevice {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn suitability(&self, image: &Image<'_>) -> std::result::Result<u32, String> {
+        match image.kind {
+            ImageKind::Cpu => Ok(1),
+            _ => Err("it is not x86-64 code; add -fopenmp-targets=x86_64-pc-linux-gnu".into()),
+        }
+    }
+
+    fn load(&self, image: &Image<'_>, numbering: Numbering) -> Result<Box<dyn Module>> {
+        Ok(Box::new(module::CpuModule::load(image.bytes, numbering.device)?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<DeviceAddr> {
+        self.memory.allocate(bytes).map(DeviceAddr)
+    }
+
+    fn free(&self, address: DeviceAddr, bytes: usize) -> Result<()> {
+        // SAFETY: the trait's contract: this is a whole allocation that nothing uses.
+        unsafe { memory::unmap(address.0, bytes) }
+    }
+
+    fn free_memory(&self) -> Option<usize> {
+        memory::available()
+    }
+
+    fn allocate_host_visible(&self, _kind: HostVisible, bytes: usize) -> Result<HostAddr> {
+        self.memory.allocate(bytes).map(HostAddr)
+    }
+
+    fn free_host_visible(&self, _kind: HostVisible, address: HostAddr, bytes: usize) -> Result<()> {
+        self.free(DeviceAddr(address.0), bytes)
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::CpuQueue))
+    }
 }

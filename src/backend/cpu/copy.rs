@@ -1,0 +1,157 @@
+//! Copies: small ones without a call, strided ones by element size, very large ones on idle cores.
+
+use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fs, ptr, thread};
+
+use super::memory::HUGE_PAGE;
+use crate::backend::Rows;
+
+/// Each thread of a shared copy gets at least this much: about ten times the cost of starting it.
+const BYTES_PER_THREAD: usize = 4 << 20;
+/// A socket's memory channels are full with about this many copying.
+const MAX_THREADS: usize = 8;
+
+/// Threads of this process that are at work on large copies.
+static COPYING: AtomicUsize = AtomicUsize::new(0);
+
+/// Like `memmove`.
+///
+/// # Safety
+/// `from` can be read and `to` written for `len` bytes.
+#[inline]
+pub unsafe fn bytes(to: usize, from: usize, len: usize) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match len {
+            4 => element::<4>(to, from),
+            8 => element::<8>(to, from),
+            _ if len < 2 * BYTES_PER_THREAD || to.abs_diff(from) < len => plain(to, from, len),
+            _ => large(to, from, len),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`bytes`], for every row.
+#[inline]
+pub unsafe fn rows(to: usize, from: usize, rows: Rows) {
+    let starts = (0..rows.count).map(|row| {
+        (to.wrapping_add(row.wrapping_mul(rows.to_stride)), from.wrapping_add(row.wrapping_mul(rows.from_stride)))
+    });
+    // SAFETY: the caller's contract.
+    unsafe {
+        match rows.len {
+            len if len == rows.to_stride && len == rows.from_stride => bytes(to, from, len * rows.count),
+            1 => starts.for_each(|(to, from)| element::<1>(to, from)),
+            2 => starts.for_each(|(to, from)| element::<2>(to, from)),
+            4 => starts.for_each(|(to, from)| element::<4>(to, from)),
+            8 => starts.for_each(|(to, from)| element::<8>(to, from)),
+            16 => starts.for_each(|(to, from)| element::<16>(to, from)),
+            len => starts.for_each(|(to, from)| bytes(to, from, len)),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`bytes`], with `LEN` bytes.
+#[inline(always)]
+unsafe fn element<const LEN: usize>(to: usize, from: usize) {
+    // SAFETY: the caller's contract; byte arrays need no alignment.
+    unsafe {
+        let value = ptr::with_exposed_provenance::<MaybeUninit<[u8; LEN]>>(from).read();
+        ptr::with_exposed_provenance_mut::<MaybeUninit<[u8; LEN]>>(to).write(value);
+    }
+}
+
+/// # Safety
+/// As for [`bytes`].
+#[inline(always)]
+unsafe fn plain(to: usize, from: usize, len: usize) {
+    // SAFETY: the caller's contract.
+    unsafe { libc::memmove(ptr::with_exposed_provenance_mut(to), ptr::with_exposed_provenance(from), len) };
+}
+
+/// Shares a copy with threads that live only as long as it does, so `fork` and `exit` find none.
+///
+/// # Safety
+/// As for [`bytes`], and the ranges do not overlap.
+#[inline(never)]
+unsafe fn large(to: usize, from: usize, len: usize) {
+    let copying = COPYING.fetch_add(1, Ordering::Relaxed) + 1;
+    let helpers = idle_cores(copying).min((len / BYTES_PER_THREAD).min(MAX_THREADS) - 1);
+    COPYING.fetch_add(helpers, Ordering::Relaxed);
+    if helpers == 0 {
+        // SAFETY: the caller's contract.
+        unsafe { plain(to, from, len) };
+    } else {
+        let next = AtomicUsize::new(0);
+        let take_pieces = || {
+            while let offset = next.fetch_add(HUGE_PAGE, Ordering::Relaxed)
+                && offset < len
+            {
+                // SAFETY: the caller's contract, and each piece is taken once.
+                unsafe { plain(to + offset, from + offset, HUGE_PAGE.min(len - offset)) };
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 0..helpers {
+                // The others take the share of a thread that cannot start.
+                let _ = thread::Builder::new().name("ferry-copy".into()).spawn_scoped(scope, take_pieces);
+            }
+            take_pieces();
+        });
+    }
+    COPYING.fetch_sub(1 + helpers, Ordering::Relaxed);
+}
+
+/// Cores that the caller may use and that neither other copies nor other work are using now.
+fn idle_cores(copying: usize) -> usize {
+    let allowed = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    // SAFETY: sysconf has no preconditions.
+    let online = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1);
+    allowed.saturating_sub(copying).min(online.saturating_sub(runnable_threads().unwrap_or(online)))
+}
+
+/// On the whole machine, the caller included.
+fn runnable_threads() -> Option<usize> {
+    fs::read_to_string("/proc/loadavg").ok()?.split([' ', '/']).nth(3)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn pattern(len: usize) -> Vec<u8> {
+        (0..len).map(|index| (index % 251) as u8 + 1).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn rows_move_and_gaps_stay(len in 1..20usize, count in 0..9usize, gaps in (0..3usize, 0..3usize)) {
+            let shape = Rows { len, count, to_stride: len + gaps.0, from_stride: len + gaps.1 };
+            let (from, mut to, mut expected) = (pattern(256), vec![0u8; 256], vec![0u8; 256]);
+            for row in 0..count {
+                expected[row * shape.to_stride..][..len].copy_from_slice(&from[row * shape.from_stride..][..len]);
+            }
+            // SAFETY: every row lies within the vectors.
+            unsafe { rows(to.as_mut_ptr().expose_provenance(), from.as_ptr().expose_provenance(), shape) };
+            prop_assert_eq!(to, expected);
+        }
+    }
+
+    #[test]
+    fn a_large_copy_of_odd_length_is_exact() {
+        let len = 3 * BYTES_PER_THREAD + 17;
+        let (from, mut to) = (pattern(len), vec![0u8; len + 2]);
+        // SAFETY: both ranges lie within the vectors.
+        unsafe { bytes(to[1..].as_mut_ptr().expose_provenance(), from.as_ptr().expose_provenance(), len) };
+        assert!(to[0] == 0 && to[1..=len] == from && to[len + 1] == 0);
+    }
+}

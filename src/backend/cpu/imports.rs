@@ -1,0 +1,30 @@
+//! Which of an image's imports we replace, and with what.
+
+use std::ffi::{CString, c_void};
+
+use super::module;
+
+/// Prefixes of the names that this library exports.
+const OUR_PREFIXES: [&str; 6] = ["omp", "__tgt_", "__kmpc_", "llvm", "__llvm", "ferry_"];
+
+pub fn replacement(name: &[u8]) -> Option<usize> {
+    let name = str::from_utf8(name).ok()?;
+    let function = match name {
+        "__cxa_atexit" => module::register_destructor as *const (),
+        "__llvm_omp_indirect_call_lookup" => module::device_function as *const (),
+        _ => return our_export(name),
+    };
+    Some(function.expose_provenance())
+}
+
+fn our_export(name: &str) -> Option<usize> {
+    OUR_PREFIXES.iter().find(|prefix| name.starts_with(**prefix))?;
+    let name = CString::new(name).ok()?;
+    // SAFETY: `info` is plain data, NOLOAD runs no constructor, and this library is never unloaded.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(our_export as *const c_void, &mut info);
+        let library = libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
+        libc::dlsym(library, name.as_ptr()).as_ref().map(|function| std::ptr::from_ref(function).expose_provenance())
+    }
+}

@@ -1,0 +1,76 @@
+//! Device memory, straight from the kernel. The pool above asks for slabs and large blocks only.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fs, io, ptr};
+
+use crate::backend::Result;
+use crate::error::DeviceError;
+
+const PAGE: usize = 4 << 10;
+pub const HUGE_PAGE: usize = 2 << 20;
+
+#[derive(Default)]
+pub struct Memory {
+    /// Bytes ever asked for.
+    requested: AtomicUsize,
+}
+
+impl Memory {
+    pub fn allocate(&self, bytes: usize) -> Result<usize> {
+        let len = bytes.max(1).checked_next_multiple_of(PAGE).ok_or(DeviceError::OutOfMemory)?;
+        let earlier = self.requested.fetch_add(len, Ordering::Relaxed);
+        if len < HUGE_PAGE {
+            return map(len);
+        }
+        let start = map_aligned(len)?;
+        // A short program touches a few pages of its first slab, and should not wait for 2 MiB of zeros.
+        let is_first_slab = len == HUGE_PAGE && earlier < HUGE_PAGE;
+        let advice = if is_first_slab { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
+        // SAFETY: the range is ours. A kernel without huge pages refuses, which costs only speed.
+        unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, advice) };
+        Ok(start)
+    }
+}
+
+fn map(len: usize) -> Result<usize> {
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping disturbs nothing.
+    match unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) } {
+        libc::MAP_FAILED => Err(DeviceError::OutOfMemory),
+        start => Ok(start.expose_provenance()),
+    }
+}
+
+fn map_aligned(len: usize) -> Result<usize> {
+    let padded = len.checked_add(HUGE_PAGE).ok_or(DeviceError::OutOfMemory)?;
+    let mapped = map(padded)?;
+    let start = mapped.next_multiple_of(HUGE_PAGE);
+    for spare in [mapped..start, start + len..mapped + padded].into_iter().filter(|spare| !spare.is_empty()) {
+        // SAFETY: these pages were mapped just now and are not handed out.
+        unsafe { unmap(spare.start, spare.len()) }?;
+    }
+    Ok(start)
+}
+
+/// # Safety
+/// The range came from [`Memory::allocate`], and nothing uses it any more.
+pub unsafe fn unmap(start: usize, bytes: usize) -> Result<()> {
+    // SAFETY: the caller's contract.
+    match unsafe { libc::munmap(ptr::with_exposed_provenance_mut(start), bytes.max(1)) } {
+        0 => Ok(()),
+        _ => Err(DeviceError::failed(format!("munmap failed: {}", io::Error::last_os_error()))),
+    }
+}
+
+/// The machine's memory, which all CPU devices share with the host.
+pub fn installed() -> usize {
+    // SAFETY: sysconf has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }).unwrap_or(0) * PAGE
+}
+
+/// What could be had without swapping.
+pub fn available() -> Option<usize> {
+    let report = fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = report.split_once("MemAvailable:")?.1.split_whitespace().next()?;
+    Some(kib.parse::<usize>().ok()? << 10)
+}
