@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 pub mod check;
+pub mod fingerprint;
 #[allow(unsafe_code)]
 pub mod ompt;
 pub mod profile;
