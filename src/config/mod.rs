@@ -1,6 +1,24 @@
-//! Settings, read once from the environment.
+//! Settings, read once from the environment in a single pass. [`SETTINGS`] is the only list of
+//! them: it feeds parsing, `ferry settings`, the manual page and `docs/settings.md`.
 
+mod devices;
+mod path;
+mod rank;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+pub use devices::{DeviceChoice, DeviceKind};
+pub use path::{expand_path, literal_path};
+pub use rank::Rank;
+pub use table::{SETTINGS, Setting};
+
+use crate::sys;
 
 /// `OMP_TARGET_OFFLOAD`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -9,29 +27,6 @@ pub enum Offload {
     #[default]
     Default,
     Mandatory,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeviceKind {
-    Cpu,
-    Cuda,
-    Hip,
-}
-
-/// `FERRY_DEVICES`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct DeviceChoice {
-    /// `cuda:1,cpu`: each kind with one index, or with all its devices. Empty: choose for the user.
-    pub listed: Vec<(DeviceKind, Option<u32>)>,
-    /// `per-rank`: of those devices, show this process one, chosen by its local rank.
-    pub per_rank: bool,
-}
-
-/// This process's place in an MPI job, as its launcher gives it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rank {
-    pub global: Option<u32>,
-    pub local: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,7 +86,71 @@ pub struct Loaded {
 
 impl Config {
     pub fn from_environment() -> Loaded {
-        let config = Self { cpu_devices: 4, reuse_blocks_for_high_trip_count: true, ..Self::default() };
-        Loaded { config, ..Loaded::default() }
+        Self::from_variables(std::env::vars_os())
+    }
+
+    pub fn from_variables(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Loaded {
+        Loaded::read(variables, sys::is_privileged())
+    }
+}
+
+impl Loaded {
+    fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>, privileged: bool) -> Self {
+        let config = Config { cpu_devices: 4, reuse_blocks_for_high_trip_count: true, ..Config::default() };
+        let mut loaded = Self { config, ..Self::default() };
+        let mut launchers = rank::Launchers::default();
+        for (name, value) in variables {
+            let (name, value) = (name.as_ref().as_bytes(), value.as_ref().as_bytes().trim_ascii());
+            if value.is_empty() {
+                continue;
+            }
+            match SETTINGS.iter().find(|setting| setting.name.as_bytes() == name) {
+                Some(setting) => loaded.apply(setting, OsStr::from_bytes(value), privileged),
+                None => {
+                    launchers.note(name, value);
+                    loaded.warnings.extend(misspelling(name));
+                }
+            }
+        }
+        loaded.config.rank = launchers.rank();
+        loaded
+    }
+
+    fn apply(&mut self, setting: &Setting, value: &OsStr, privileged: bool) {
+        let name = setting.name;
+        if privileged && setting.names_file() {
+            self.warnings.push(format!("{name} is ignored, because this program is set-uid or set-gid"));
+        } else if setting.store(&mut self.config, value).is_none() {
+            let complaint = format!("{name}={value:?} is not valid: give {}", setting.forms());
+            if setting.is_strict() {
+                self.errors.push(complaint);
+            } else {
+                self.warnings.push(format!("{complaint}. It is ignored"));
+            }
+        }
+    }
+}
+
+/// A warning if `name`, which is no setting, looks as if it were meant for one.
+fn misspelling(name: &[u8]) -> Option<String> {
+    const PREFIX: &str = "FERRY_";
+    /// Environment modules and CMake set these for every package.
+    const PACKAGE_VARIABLES: [&str; 5] = ["DIR", "HOME", "PREFIX", "ROOT", "VERSION"];
+
+    name.get(..PREFIX.len()).filter(|start| start.eq_ignore_ascii_case(PREFIX.as_bytes()))?;
+    let name = String::from_utf8_lossy(name);
+    let ending = name[PREFIX.len()..].to_ascii_uppercase();
+    let likeness = |setting: &Setting| {
+        let known = setting.name.split_once('_').map_or(setting.name, |(_, ending)| ending);
+        strsim::normalized_damerau_levenshtein(&ending, known)
+    };
+    // The last of equals wins, and Ferry's own settings come first in the table.
+    let closest = SETTINGS.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    match closest.filter(|closest| likeness(closest) >= 0.6) {
+        Some(meant) => Some(format!("{name} is not a setting and is ignored; did you mean {}?", meant.name)),
+        None if name.starts_with(PREFIX) && !PACKAGE_VARIABLES.contains(&&*ending) => {
+            Some(format!("{name} is not a setting and is ignored; `ferry settings` lists them"))
+        }
+        None => None,
     }
 }

@@ -1,0 +1,216 @@
+//! Every setting: its name, meaning, default and the field that it fills.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use super::{Config, DeviceChoice, value};
+
+pub struct Setting {
+    pub name: &'static str,
+    /// In words.
+    pub default: &'static str,
+    pub meaning: &'static str,
+    field: Field,
+}
+
+/// The type of a setting's value, and where it goes.
+enum Field {
+    Switch(fn(&mut Config, bool)),
+    Bits(fn(&mut Config, u32)),
+    /// With the largest value.
+    Count(u32, fn(&mut Config, u32)),
+    Size(fn(&mut Config, usize)),
+    SmallSize(fn(&mut Config, u32)),
+    File(fn(&mut Config, PathBuf)),
+    Devices,
+    Offload,
+}
+
+/// OpenMP's counts are C `int`s.
+const INT_MAX: u32 = i32::MAX.unsigned_abs();
+
+fn positive(count: u32) -> Option<u32> {
+    (count > 0).then_some(count)
+}
+
+pub static SETTINGS: &[Setting] = &[
+    Setting {
+        name: "FERRY_DEVICES",
+        default: "the GPUs that can run the program, or else the CPU devices",
+        meaning: "Which devices the program sees, in order. `per-rank` leaves each MPI rank one of them.",
+        field: Field::Devices,
+    },
+    Setting {
+        name: "FERRY_CPU_DEVICES",
+        default: "4",
+        meaning: "How many CPU devices there are.",
+        field: Field::Count(64, |config, count| config.cpu_devices = count),
+    },
+    Setting {
+        name: "FERRY_POOL_LIMIT",
+        default: "a share of the device's memory",
+        meaning: "The most idle memory that each device keeps for reuse. 0 keeps none.",
+        field: Field::Size(|config, bytes| config.pool_limit = Some(bytes)),
+    },
+    Setting {
+        name: "FERRY_DEFER_WAITS",
+        default: "off",
+        meaning: "A GPU construct that returns nothing to the host returns once it is queued. \
+                  Host timers then stop measuring kernels.",
+        field: Field::Switch(|config, on| config.defer_waits = on),
+    },
+    Setting {
+        name: "FERRY_PROFILE",
+        default: "none",
+        meaning: "Save a profile there, for `ferry report`.",
+        field: Field::File(|config, path| config.profile = Some(path)),
+    },
+    Setting {
+        name: "FERRY_PROFILE_WASTE",
+        default: "off",
+        meaning: "While profiling, compare contents to find wasted transfers.",
+        field: Field::Switch(|config, on| config.profile_waste = on),
+    },
+    Setting {
+        name: "FERRY_CHECK",
+        default: "off",
+        meaning: "Report mapping mistakes, as `ferry check` does.",
+        field: Field::Switch(|config, on| config.check = on),
+    },
+    Setting {
+        name: "FERRY_CHECK_REPORT",
+        default: "none",
+        meaning: "While checking, add a line to that file for each error found.",
+        field: Field::File(|config, path| config.check_report = Some(path)),
+    },
+    Setting {
+        name: "OMP_TARGET_OFFLOAD",
+        default: "default",
+        meaning: "Whether a construct must run on a device, runs on the host, or uses a device if there is one.",
+        field: Field::Offload,
+    },
+    Setting {
+        name: "OMP_NUM_TEAMS",
+        default: "no limit",
+        meaning: "The most teams that a kernel gets.",
+        field: Field::Count(INT_MAX, |config, count| config.num_teams = positive(count)),
+    },
+    Setting {
+        name: "OMP_TEAMS_THREAD_LIMIT",
+        default: "no limit",
+        meaning: "The most threads that a team gets.",
+        field: Field::Count(INT_MAX, |config, count| config.teams_thread_limit = positive(count)),
+    },
+    Setting {
+        name: "LIBOMPTARGET_INFO",
+        default: "0",
+        meaning: "Log to stderr: 0x1 arguments of constructs, 0x2 data already present, 0x4 the present table, \
+                  0x8 mappings made and removed, 0x10 launches, 0x20 copies, 0x40 items with no device copy.",
+        field: Field::Bits(|config, bits| config.info = bits),
+    },
+    Setting {
+        name: "LIBOMPTARGET_PROFILE",
+        default: "none",
+        meaning: "Write a trace there that Perfetto opens.",
+        field: Field::File(|config, path| config.trace = Some(path)),
+    },
+    Setting {
+        name: "LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD",
+        default: "no limit",
+        meaning: "The largest block that is kept for reuse. 0 keeps none.",
+        field: Field::Size(|config, bytes| config.largest_pooled = Some(bytes)),
+    },
+    Setting {
+        name: "LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS",
+        default: "off",
+        meaning: "Attach a pointer even when it and its target were both present already.",
+        field: Field::Switch(|config, on| config.always_attach = on),
+    },
+    Setting {
+        name: "LIBOMPTARGET_HEAP_SIZE",
+        default: "the driver's",
+        meaning: "The heap for `malloc` inside GPU kernels.",
+        field: Field::Size(|config, bytes| config.heap_size = Some(bytes)),
+    },
+    Setting {
+        name: "LIBOMPTARGET_STACK_SIZE",
+        default: "the driver's",
+        meaning: "The stack of each GPU thread.",
+        field: Field::Size(|config, bytes| config.stack_size = Some(bytes)),
+    },
+    Setting {
+        name: "LIBOMPTARGET_SHARED_MEMORY_SIZE",
+        default: "0",
+        meaning: "Dynamic shared memory for each GPU team.",
+        field: Field::SmallSize(|config, bytes| config.shared_memory_size = bytes),
+    },
+    Setting {
+        name: "LIBOMPTARGET_DEVICE_RTL_DEBUG",
+        default: "0",
+        meaning: "Debugging bits for a GPU program built with `-fopenmp-target-debug`.",
+        field: Field::Bits(|config, bits| config.device_debug = bits),
+    },
+    Setting {
+        name: "LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT",
+        default: "32",
+        meaning: "The fewest threads in a GPU team when a short loop is spread over more teams.",
+        field: Field::Count(INT_MAX, |config, count| config.min_threads_for_low_trip_count = positive(count)),
+    },
+    Setting {
+        name: "LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT",
+        default: "on",
+        meaning: "Run a long loop on the GPU's usual number of teams, not on as many as it would fill.",
+        field: Field::Switch(|config, on| config.reuse_blocks_for_high_trip_count = on),
+    },
+];
+
+impl Setting {
+    /// The valid values, in words.
+    pub fn forms(&self) -> String {
+        match self.field {
+            Field::Switch(_) => "on or off (or true, false, yes, no, 1, 0)".into(),
+            Field::Bits(_) => "a bit mask such as 48 or 0x30, or all".into(),
+            Field::Count(INT_MAX, _) => "a whole number".into(),
+            Field::Count(largest, _) => format!("a whole number from 0 to {largest}"),
+            Field::Size(_) => "a size such as 4096, 0x1000, 512MiB or 1.5G".into(),
+            Field::SmallSize(_) => "a size below 4G, such as 4096 or 48K".into(),
+            Field::File(_) => "a file name, which may hold %p, %r and %h".into(),
+            Field::Devices => {
+                "a list of cpu, cuda, hip, KIND:INDEX and per-rank, such as cuda:1,cpu, with no device twice".into()
+            }
+            Field::Offload => "mandatory, disabled or default".into(),
+        }
+    }
+
+    pub(super) fn names_file(&self) -> bool {
+        matches!(self.field, Field::File(_))
+    }
+
+    /// Whether a bad value stops the program. LLVM's tuning settings do not, so that a job script
+    /// that ran with LLVM's runtime still runs.
+    pub(super) fn is_strict(&self) -> bool {
+        self.name.starts_with("FERRY_") || matches!(self.field, Field::Offload)
+    }
+
+    /// `None`: the value is not valid, and `config` is unchanged.
+    pub(super) fn store(&self, config: &mut Config, typed: &OsStr) -> Option<()> {
+        let text = &value::tidy(&typed.to_string_lossy());
+        match self.field {
+            _ if text.is_empty() => {}
+            Field::Switch(set) => set(config, value::switch(text)?),
+            Field::Bits(set) => set(config, value::bits(text)?),
+            Field::Count(largest, set) => set(config, value::integer(text).filter(|&count| count <= largest)?),
+            Field::Size(set) => set(config, value::size(text)?),
+            Field::SmallSize(set) => set(config, value::size(text)?.try_into().ok()?),
+            // Nobody who types `FERRY_PROFILE=1` wants a file called 1.
+            Field::File(set) => match value::switch(text) {
+                Some(true) => return None,
+                Some(false) => {}
+                None => set(config, typed.into()),
+            },
+            Field::Devices => config.devices = DeviceChoice::parse(text)?,
+            Field::Offload => config.offload = value::offload(text)?,
+        }
+        Some(())
+    }
+}
