@@ -1,5 +1,15 @@
 //! Device images: what they are for, read from their bytes. Nothing here trusts its input.
 
+mod architecture;
+mod container;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+pub use architecture::{AmdTarget, Architecture};
+pub use container::in_file;
+pub use symbols::{Symbol, Symbols};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageKind {
     /// An x86-64 shared object.
@@ -24,25 +34,18 @@ pub struct Image<'a> {
 #[error("a device image is damaged: {0}; rebuild the program")]
 pub struct ImageError(pub String);
 
-const CONTAINER_MAGIC: &[u8] = b"\x10\xff\x10\xad";
-
-fn field(bytes: &[u8], at: usize) -> Option<usize> {
-    Some(usize::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+impl From<object::Error> for ImageError {
+    fn from(error: object::Error) -> Self {
+        Self(error.to_string())
+    }
 }
 
-fn container_payload(container: &[u8]) -> Option<&[u8]> {
-    let entry = container.get(field(container, 16)?..)?;
-    container.get(field(entry, 24)?..)?.get(..field(entry, 32)?)
-}
+type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 
 impl<'a> Image<'a> {
     pub fn parse(registered: &'a [u8]) -> Result<Self, ImageError> {
-        let wrapped = registered.starts_with(CONTAINER_MAGIC);
-        let bytes = if wrapped {
-            container_payload(registered).ok_or_else(|| ImageError("its container is cut short".into()))?
-        } else {
-            registered
-        };
+        let wrapped = registered.starts_with(container::MAGIC);
+        let bytes = if wrapped { container::payload(registered)? } else { registered };
         let kind = match (bytes.first_chunk(), bytes.get(18..20)) {
             (Some(b"\x7fELF"), Some([62, 0])) => ImageKind::Cpu,
             (Some(b"\x7fELF"), Some([190, 0])) => ImageKind::Cuda,

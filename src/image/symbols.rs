@@ -1,0 +1,57 @@
+//! The functions and variables that a GPU image defines, so that no driver need be asked.
+
+use std::ops::Range;
+
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use super::{Elf, ImageError};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    /// Its place in the symbol table.
+    pub index: usize,
+    pub size: usize,
+    pub is_function: bool,
+    pub is_local: bool,
+    /// Where its first value lies in the image. `None`: it starts as zeros.
+    pub contents: Option<Range<usize>>,
+}
+
+pub struct Symbols(FxHashMap<Box<[u8]>, Symbol>);
+
+impl Symbols {
+    pub fn of(image: &[u8]) -> Result<Self, ImageError> {
+        let elf = Elf::parse(image)?;
+        let mut symbols = FxHashMap::default();
+        // A stripped code object keeps only its dynamic symbols. In each table globals come last, and so win.
+        for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
+            let Some(section) = symbol.section_index().filter(|_| symbol.kind() != SymbolKind::Section) else {
+                continue;
+            };
+            // A cubin's sections all have address 0, so this serves its offsets and AMD's addresses alike.
+            let contents = elf.section_by_index(section)?.data_range(symbol.address(), symbol.size())?.map(|bytes| {
+                let start = bytes.as_ptr().addr().wrapping_sub(image.as_ptr().addr());
+                start..start.wrapping_add(bytes.len())
+            });
+            let found = Symbol {
+                index: symbol.index().0,
+                size: symbol.size() as usize,
+                is_function: symbol.kind() == SymbolKind::Text,
+                is_local: symbol.is_local(),
+                contents: contents.filter(|range| !range.is_empty()),
+            };
+            symbols.insert(symbol.name_bytes()?.into(), found);
+        }
+        Ok(Self(symbols))
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&Symbol> {
+        self.0.get(name)
+    }
+
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Symbol)> {
+        self.0.iter().map(|(name, symbol)| (&**name, symbol))
+    }
+}
