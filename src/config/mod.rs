@@ -54,7 +54,7 @@ pub struct Config {
     pub trace: Option<PathBuf>,
     /// `FERRY_CHECK`.
     pub check: bool,
-    /// `FERRY_CHECK_REPORT`: a file that gets a line for each error found.
+    /// `FERRY_CHECK_REPORT`: a file that gets a line for each process and each finding.
     pub check_report: Option<PathBuf>,
     /// `OMP_NUM_TEAMS`.
     pub num_teams: Option<u32>,
@@ -96,7 +96,8 @@ impl Config {
 
 impl Loaded {
     fn read(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>, privileged: bool) -> Self {
-        let config = Config { cpu_devices: 4, reuse_blocks_for_high_trip_count: true, ..Config::default() };
+        let config =
+            Config { cpu_devices: 4, profile_waste: true, reuse_blocks_for_high_trip_count: true, ..Config::default() };
         let mut loaded = Self { config, ..Self::default() };
         let mut launchers = rank::Launchers::default();
         for (name, value) in variables {

@@ -67,7 +67,7 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "FERRY_PROFILE_WASTE",
-        default: "off",
+        default: "on",
         meaning: "While profiling, compare contents to find wasted transfers.",
         field: Field::Switch(|config, on| config.profile_waste = on),
     },
@@ -80,7 +80,7 @@ pub static SETTINGS: &[Setting] = &[
     Setting {
         name: "FERRY_CHECK_REPORT",
         default: "none",
-        meaning: "While checking, add a line to that file for each error found.",
+        meaning: "Each checked process adds a line there when it starts and for each finding. `ferry check` sets it.",
         field: Field::File(|config, path| config.check_report = Some(path)),
     },
     Setting {

@@ -1,0 +1,35 @@
+//! `ferry flags`.
+
+use crate::failure::{Result, print};
+use crate::layout::Layout;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only the flags for compiling
+    #[arg(long, conflicts_with = "libs")]
+    cflags: bool,
+    /// Only the flags for linking
+    #[arg(long)]
+    libs: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let layout = Layout::find()?;
+    let (headers, libraries) = (layout.headers.to_string_lossy(), layout.libraries.to_string_lossy());
+    let mut flags = Vec::new();
+    if !arguments.libs {
+        flags.push(format!("-I{headers}"));
+    }
+    if !arguments.cflags {
+        // The compiler adds its own -lomptarget and -L after these. -Wl would split a path at a comma.
+        flags.push(format!("-L{libraries}"));
+        flags.extend(["-Xlinker", "-rpath", "-Xlinker", &libraries, "-lomptarget"].map(String::from));
+    }
+    print(flags.iter().map(|flag| escape_for_shell(flag)).collect::<Vec<_>>().join(" ") + "\n")
+}
+
+/// With backslashes, as pkg-config does it, for `eval` and for makefiles.
+fn escape_for_shell(word: &str) -> String {
+    let is_special = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"-_./,+=@%:~".contains(c);
+    word.chars().flat_map(|c| is_special(c).then_some('\\').into_iter().chain([c])).collect()
+}

@@ -1,0 +1,28 @@
+//! `ferry settings`, and the settings as the other commands need them.
+
+use std::env;
+
+use omptarget::config::{Config, SETTINGS, Setting};
+use omptarget::error::say;
+
+use crate::failure::{Failure, Result, print};
+
+pub fn run() -> Result<()> {
+    print(SETTINGS.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+    current().map(drop)
+}
+
+/// The settings that a program started from here would get.
+pub fn current() -> Result<Config> {
+    let mut loaded = Config::from_environment();
+    loaded.warnings.iter().for_each(|warning| say("warning", warning));
+    let last = loaded.errors.pop();
+    loaded.errors.iter().for_each(|error| say("error", error));
+    last.map_or(Ok(loaded.config), |error| Err(Failure::new(error)))
+}
+
+fn describe(setting: &Setting) -> String {
+    let Setting { name, meaning, default, .. } = setting;
+    let value = env::var_os(name).map(|value| format!("={}", value.display())).unwrap_or_default();
+    format!("{name}{value}\n    {meaning}\n    Values: {}.\n    Default: {default}.\n", setting.forms())
+}
