@@ -1,0 +1,133 @@
+//! The link to libomp, which starts the tool and keeps its callbacks.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::abi::{Address, Callback, Data, Lookup, StartToolResult};
+use crate::sys::LibompSymbol;
+
+// SAFETY: libomp has declared it so since release 16.
+static CONNECT: LibompSymbol<unsafe extern "C" fn(*mut StartToolResult)> =
+    unsafe { LibompSymbol::new(c"ompt_libomp_connect") };
+// SAFETY: only the address is used.
+static DEFAULT_START_TOOL: LibompSymbol<extern "C" fn()> = unsafe { LibompSymbol::new(c"ompt_start_tool") };
+
+static LIBOMP: OnceLock<Libomp> = OnceLock::new();
+/// The tool has been finalised, and its library may be gone.
+static FINALISED: AtomicBool = AtomicBool::new(false);
+
+type GetCallback = unsafe extern "C" fn(Callback, *mut *const c_void) -> c_int;
+type GetData = unsafe extern "C" fn() -> Address;
+
+struct Libomp {
+    get_callback: GetCallback,
+    task_data: GetData,
+    target_task_data: GetData,
+}
+
+/// Whether a tool is active. libomp is left alone, and so not started, if none can be.
+pub fn connect() -> bool {
+    if let Some(connect) = tool_may_exist().then(|| CONNECT.get()).flatten() {
+        let ourselves = Box::leak(Box::new(StartToolResult { initialize, finalize, tool_data: 0 }));
+        // SAFETY: libomp keeps the pointer until it exits, and the box is never freed.
+        unsafe { connect(ourselves) };
+    }
+    is_live()
+}
+
+pub fn is_live() -> bool {
+    libomp().is_some()
+}
+
+fn libomp() -> Option<&'static Libomp> {
+    LIBOMP.get().filter(|_| !FINALISED.load(Ordering::Acquire))
+}
+
+/// What the tool has registered for `which` at this moment.
+///
+/// # Safety
+/// `F` is that callback's function pointer type.
+pub unsafe fn callback<F: Copy>(which: Callback) -> Option<F> {
+    let mut address = std::ptr::null();
+    // SAFETY: libomp writes one pointer; the caller vouches for its type.
+    unsafe { ((libomp()?.get_callback)(which, &mut address) == 1).then(|| function(address))? }
+}
+
+/// The tool's data for the current task and for its target task. `None` on a thread that libomp
+/// does not know, such as one of our workers.
+pub fn current_task() -> Option<(Address, Address)> {
+    let libomp = libomp()?;
+    // SAFETY: the first call is good on any thread, and the second wherever the first finds a task.
+    unsafe {
+        let task = (libomp.task_data)();
+        (task != 0).then(|| (task, (libomp.target_task_data)()))
+    }
+}
+
+/// # Safety
+/// `address` is null or a function of type `F`.
+unsafe fn function<F: Copy>(address: *const c_void) -> Option<F> {
+    // SAFETY: the caller's contract.
+    (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// libomp calls this from `CONNECT`, and only if a tool is active.
+///
+/// # Safety
+/// `lookup` is libomp's.
+unsafe extern "C" fn initialize(lookup: Lookup, _initial_device: c_int, _data: *mut Data) -> c_int {
+    // SAFETY: these are the types that libomp gives these names.
+    let found = || unsafe {
+        Some(Libomp {
+            get_callback: function(lookup(c"ompt_get_callback".as_ptr()))?,
+            task_data: function(lookup(c"ompt_get_task_data".as_ptr()))?,
+            target_task_data: function(lookup(c"ompt_get_target_task_data".as_ptr()))?,
+        })
+    };
+    found().is_some_and(|libomp| LIBOMP.set(libomp).is_ok()).into()
+}
+
+extern "C" fn finalize(_data: *mut Data) {
+    FINALISED.store(true, Ordering::Release);
+}
+
+/// Looks where the specification has a runtime look for a tool.
+fn tool_may_exist() -> bool {
+    if std::env::var_os("OMP_TOOL").is_some_and(|value| value.eq_ignore_ascii_case("disabled")) {
+        return false;
+    }
+    std::env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) || tool_is_loaded()
+}
+
+/// libomp has an `ompt_start_tool` of its own that passes the call on, so a tool may come after it
+/// in the search order and each object has to be asked.
+fn tool_is_loaded() -> bool {
+    let Some(default) = DEFAULT_START_TOOL.get() else { return false };
+    loaded_objects().iter().any(|path| {
+        // SAFETY: the strings end with a zero, and NOLOAD runs no constructor. The empty path is the program.
+        unsafe {
+            let object = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if object.is_null() {
+                return false;
+            }
+            let start_tool = libc::dlsym(object, c"ompt_start_tool".as_ptr());
+            libc::dlclose(object);
+            !start_tool.is_null() && start_tool.addr() != default as usize
+        }
+    })
+}
+
+fn loaded_objects() -> Vec<CString> {
+    /// # Safety
+    /// `info` is the loader's, and `paths` is a `Vec<CString>` that nothing else uses.
+    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _size: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the function's contract.
+        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut paths = Vec::new();
+    // SAFETY: `paths` is what `collect` expects.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut paths).cast()) };
+    paths
+}
