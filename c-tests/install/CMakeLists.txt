@@ -1,0 +1,13 @@
+# A user's project, which the tests build against an installed Ferry.
+cmake_minimum_required(VERSION 3.13)
+project(app C)
+find_package(Ferry 0.1 REQUIRED)
+
+set(offload -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu)
+add_executable(app app.c)
+target_compile_options(app PRIVATE ${offload} -Wall -Werror)
+target_link_options(app PRIVATE ${offload})
+target_link_libraries(app PRIVATE Ferry::Runtime)
+
+enable_testing()
+add_test(NAME checked COMMAND Ferry::Command check $<TARGET_FILE:app>)

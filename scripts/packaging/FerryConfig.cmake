@@ -1,0 +1,24 @@
+# Ferry::Runtime  the library and its headers, in libomptarget's place
+# Ferry::Command  the ferry command, as in add_test(NAME t COMMAND Ferry::Command check $<TARGET_FILE:app>)
+#
+# The project still chooses its own -fopenmp and -fopenmp-targets flags.
+
+if(TARGET Ferry::Runtime)
+  return()
+endif()
+
+get_filename_component(_ferry_prefix "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
+get_filename_component(_ferry_prefix "${_ferry_prefix}/../../.." ABSOLUTE)
+
+add_library(Ferry::Runtime SHARED IMPORTED)
+set_target_properties(Ferry::Runtime PROPERTIES
+  IMPORTED_LOCATION "${_ferry_prefix}/lib/ferry/@SONAME@"
+  IMPORTED_SONAME "@SONAME@"
+  INTERFACE_INCLUDE_DIRECTORIES "${_ferry_prefix}/include/ferry"
+  # For the -lomptarget that the compiler adds, to the host's link and to a CPU image's.
+  INTERFACE_LINK_DIRECTORIES "${_ferry_prefix}/lib/ferry")
+
+add_executable(Ferry::Command IMPORTED)
+set_target_properties(Ferry::Command PROPERTIES IMPORTED_LOCATION "${_ferry_prefix}/bin/ferry")
+
+unset(_ferry_prefix)
