@@ -35,6 +35,8 @@ bitflags::bitflags! {
         const NULL_IF_ABSENT = 0x8000;
         /// Part of a structure that an earlier item maps.
         const MEMBER = 0x1_0000;
+        /// An item of `target update` that spans its elements and the gaps between them.
+        const STRIDED = 0x2_0000;
     }
 }
 

@@ -6,6 +6,9 @@
 mod abi;
 pub mod tools;
 
+pub mod mapping;
+pub mod pool;
+
 #[allow(unsafe_code)]
 pub mod backend;
 
@@ -16,5 +19,6 @@ pub mod error;
 pub mod event;
 pub mod image;
 pub mod source;
+pub mod sync;
 #[allow(unsafe_code)]
 pub mod sys;

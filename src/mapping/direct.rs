@@ -1,0 +1,193 @@
+//! Uses of the table outside constructs: queries, permanent mappings and housekeeping.
+
+use std::ops::Range;
+
+use super::shard::{Entry, EntryId, SHARDS, ShardSet, State, Traits, shard_of};
+use super::table::{Locked, Lookup, Table};
+use crate::address::{DeviceAddr, HostAddr};
+use crate::event::Mapping;
+use crate::pool::Block;
+use crate::source::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AssociationError {
+    /// The host range is taken by this mapping.
+    Taken(Mapping),
+    NotAssociated,
+    /// An `ompx_hold` region is using it.
+    Held,
+}
+
+/// How a range of host addresses stands to the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    Absent,
+    /// Inside one mapping that holds no attached pointer.
+    Plain,
+    Mixed,
+}
+
+impl Locked<'_> {
+    /// Locks what a look-up needs and makes it, once its entry is not in transit.
+    fn find_settled(&mut self, begin: HostAddr, len: usize, is_idle: impl Fn(&Entry) -> bool) -> Lookup {
+        self.survey(ShardSet::one(shard_of(begin)), |locked| {
+            let lookup = locked.find(begin, len);
+            if let Lookup::Contained(id) | Lookup::Overlapping(id) = lookup
+                && !(locked.entry(id).state == State::Ready && is_idle(locked.entry(id)))
+            {
+                locked.wait_for(id);
+            }
+            lookup
+        })
+    }
+
+    fn all_entries(&self) -> Vec<EntryId> {
+        let in_shard = |shard| {
+            let entries = self.shard(shard).entries.iter().enumerate();
+            entries.filter(|(_, entry)| entry.state != State::Vacant).map(move |(slot, _)| EntryId::new(shard, slot))
+        };
+        (0..SHARDS).flat_map(in_shard).collect()
+    }
+}
+
+impl Table {
+    /// The mapping that holds `address`, without waiting: one that is being created has no device
+    /// address yet.
+    pub fn peek(&self, address: HostAddr) -> Option<Mapping> {
+        let mut locked = Locked::new(self);
+        match locked.survey(ShardSet::one(shard_of(address)), |locked| locked.find(address, 1)) {
+            Lookup::Contained(id) => Some(locked.entry(id).mapping()),
+            Lookup::Absent | Lookup::Overlapping(_) => None,
+        }
+    }
+
+    pub fn coverage(&self, begin: HostAddr, len: usize) -> Coverage {
+        let mut locked = Locked::new(self);
+        match locked.find_settled(begin, len, |_| true) {
+            Lookup::Absent => Coverage::Absent,
+            Lookup::Contained(id) if !locked.entry(id).traits.contains(Traits::HAS_POINTERS) => Coverage::Plain,
+            Lookup::Contained(_) | Lookup::Overlapping(_) => Coverage::Mixed,
+        }
+    }
+
+    /// The device address of `address`, for the program's own use.
+    pub fn expose(&self, address: HostAddr) -> Option<DeviceAddr> {
+        let mut locked = Locked::new(self);
+        let Lookup::Contained(id) = locked.find_settled(address, 1, |entry| entry.pins == 0) else { return None };
+        let entry = locked.entry_mut(id);
+        entry.traits |= Traits::EXPOSED;
+        Some(entry.block.address + (address - entry.begin))
+    }
+
+    /// Maps a `declare target` variable for good.
+    pub fn add_global(&self, host: HostAddr, len: usize, device: DeviceAddr, name: Name) -> bool {
+        self.add_permanent(host, len, device, name, Traits::GLOBAL).is_ok_and(|added| added.is_some())
+    }
+
+    /// `omp_target_associate_ptr`. Repeating an association does nothing and gives `None`.
+    pub fn associate(
+        &self,
+        host: HostAddr,
+        len: usize,
+        device: DeviceAddr,
+    ) -> Result<Option<Mapping>, AssociationError> {
+        self.add_permanent(host, len, device, Name::default(), Traits::ASSOCIATED | Traits::EXPOSED)
+    }
+
+    fn add_permanent(
+        &self,
+        host: HostAddr,
+        len: usize,
+        device: DeviceAddr,
+        name: Name,
+        traits: Traits,
+    ) -> Result<Option<Mapping>, AssociationError> {
+        let mut locked = Locked::new(self);
+        match locked.find_settled(host, len, |_| true) {
+            Lookup::Absent => {
+                let entry = Entry::new(host, len, host, name, State::Ready);
+                let id = locked.insert(Entry { block: Block::foreign(device), traits, ..entry });
+                Ok(Some(locked.entry(id).mapping()))
+            }
+            Lookup::Contained(id) | Lookup::Overlapping(id) => match locked.entry(id).mapping() {
+                same if same.permanent && (same.host, same.len, same.device) == (host, len, device) => Ok(None),
+                other => Err(AssociationError::Taken(other)),
+            },
+        }
+    }
+
+    pub fn remove_global(&self, host: HostAddr) {
+        let _ = self.remove_permanent(host, Traits::GLOBAL);
+    }
+
+    pub fn disassociate(&self, host: HostAddr) -> Result<Mapping, AssociationError> {
+        self.remove_permanent(host, Traits::ASSOCIATED)
+    }
+
+    fn remove_permanent(&self, host: HostAddr, kind: Traits) -> Result<Mapping, AssociationError> {
+        let mut locked = Locked::new(self);
+        let id = locked.survey(ShardSet::one(shard_of(host)), |locked| {
+            let Lookup::Contained(id) = locked.find(host, 1) else { return None };
+            let entry = *locked.entry(id);
+            locked.need(ShardSet::covering(entry.begin, entry.len));
+            if entry.state != State::Ready || entry.pins != 0 {
+                locked.wait_for(id);
+            }
+            (entry.begin == host && entry.traits.contains(kind)).then_some(id)
+        });
+        let id = id.ok_or(AssociationError::NotAssociated)?;
+        let mapping = locked.entry(id).mapping();
+        if kind == Traits::ASSOCIATED && mapping.holds != 0 {
+            return Err(AssociationError::Held);
+        }
+        locked.remove(id);
+        Ok(mapping)
+    }
+
+    fn with_all<R>(&self, action: impl FnOnce(&mut Locked<'_>) -> R) -> R {
+        let mut locked = Locked::new(self);
+        locked.acquire(ShardSet::ALL);
+        action(&mut locked)
+    }
+
+    pub fn count(&self) -> usize {
+        self.with_all(|locked| (0..SHARDS).map(|shard| locked.shard(shard).live as usize).sum())
+    }
+
+    /// Every mapping, in order of host address.
+    pub fn mappings(&self) -> Vec<Mapping> {
+        let mut mappings: Vec<_> =
+            self.with_all(|locked| locked.all_entries().into_iter().map(|id| locked.entry(id).mapping()).collect());
+        mappings.sort_unstable_by_key(|mapping| mapping.host);
+        mappings
+    }
+
+    /// Drops the names that lie in a library which is closing.
+    pub fn forget_names(&self, library: &Range<HostAddr>) {
+        self.with_all(|locked| {
+            for shard in 0..SHARDS {
+                let entries = locked.shard_mut(shard).entries.iter_mut();
+                entries.filter(|entry| library.contains(&entry.name.0)).for_each(|entry| entry.name = Name::default());
+            }
+        });
+    }
+
+    /// In a forked child, undoes the transits of the threads that were not copied.
+    pub fn abandon_transits(&self) {
+        self.with_all(|locked| {
+            for id in locked.all_entries() {
+                let entry = locked.entry_mut(id);
+                // Most entries are left unwritten, so that their pages stay shared with the parent.
+                if entry.pins != 0 {
+                    entry.pins = 0;
+                }
+                match entry.state {
+                    State::Attaching => entry.state = State::Ready,
+                    State::Entering | State::Exclusive | State::Leaving => locked.remove(id),
+                    State::Ready | State::Vacant => {}
+                }
+            }
+            (0..SHARDS).for_each(|shard| locked.shard_mut(shard).issued.clear());
+        });
+    }
+}

@@ -1,0 +1,323 @@
+//! An ordered map from addresses to small values: a B+ tree whose nodes live in two arrays.
+//!
+//! `BTreeMap` does not do here. It has no stable way to find the entry at or below a key in one
+//! descent, and it returns nodes to the heap, whereas a warm launch must not allocate.
+//!
+//! A node is freed when it is empty and is never merged. The height still grows only by splitting
+//! a full root, so it is logarithmic in the number of insertions.
+
+const WIDTH: usize = 16;
+const NONE: u32 = u32::MAX;
+
+/// Sorted keys with a value each. Unused keys are `usize::MAX`, so a search needs no branch.
+#[derive(Clone, Copy)]
+struct Node<V> {
+    keys: [usize; WIDTH],
+    values: [V; WIDTH],
+    len: u32,
+    /// Neighbouring leaves. In a vacant node, `next` is the next vacant one.
+    previous: u32,
+    next: u32,
+}
+
+impl<V: Copy + Default> Node<V> {
+    fn empty() -> Self {
+        Self { keys: [usize::MAX; WIDTH], values: [V::default(); WIDTH], len: 0, previous: NONE, next: NONE }
+    }
+
+    /// How many keys are at or below `key`.
+    #[inline(always)]
+    fn rank(&self, key: usize) -> usize {
+        let below = |at: usize| usize::from(self.keys[at] <= key);
+        let quarter = 4 * (below(3) + below(7) + below(11));
+        (quarter + below(quarter) + below(quarter + 1) + below(quarter + 2) + below(15)).min(self.len as usize)
+    }
+
+    #[inline(always)]
+    fn get(&self, at: usize) -> (usize, V) {
+        (self.keys[at], self.values[at])
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, at: usize, key: usize, value: V) {
+        // Carrying each pair along keeps this a short loop; a call to memmove costs more.
+        let mut carried = (key, value);
+        self.len += 1;
+        for slot in at..self.len as usize {
+            carried = (
+                std::mem::replace(&mut self.keys[slot], carried.0),
+                std::mem::replace(&mut self.values[slot], carried.1),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, at: usize) {
+        let mut carried = (usize::MAX, V::default());
+        for slot in (at..self.len as usize).rev() {
+            carried = (
+                std::mem::replace(&mut self.keys[slot], carried.0),
+                std::mem::replace(&mut self.values[slot], carried.1),
+            );
+        }
+        self.len -= 1;
+    }
+
+    /// Inserts into a full node, moving the pairs from `cut` on to a new right sibling.
+    fn split_and_insert(&mut self, cut: usize, at: usize, key: usize, value: V) -> Self {
+        let mut right = Self::empty();
+        right.keys[..WIDTH - cut].copy_from_slice(&self.keys[cut..]);
+        right.values[..WIDTH - cut].copy_from_slice(&self.values[cut..]);
+        right.len = (WIDTH - cut) as u32;
+        self.keys[cut..].fill(usize::MAX);
+        self.len = cut as u32;
+        if at < cut {
+            self.insert(at, key, value);
+        } else {
+            right.insert(at - cut, key, value);
+        }
+        right
+    }
+}
+
+struct Arena<V> {
+    nodes: Vec<Node<V>>,
+    vacant: u32,
+}
+
+impl<V: Copy + Default> Arena<V> {
+    fn add(&mut self, node: Node<V>) -> u32 {
+        match self.nodes.get_mut(self.vacant as usize) {
+            Some(slot) => std::mem::replace(&mut self.vacant, std::mem::replace(slot, node).next),
+            None => {
+                self.nodes.push(node);
+                self.nodes.len() as u32 - 1
+            }
+        }
+    }
+
+    fn discard(&mut self, index: u32) {
+        self.nodes[index as usize].next = std::mem::replace(&mut self.vacant, index);
+    }
+}
+
+/// A branch's key is a lower bound of the keys under that child, but for the first, which counts
+/// as zero.
+pub struct OrderedMap<V> {
+    leaves: Arena<V>,
+    branches: Arena<u32>,
+    root: u32,
+    height: u32,
+}
+
+impl<V> Default for OrderedMap<V> {
+    fn default() -> Self {
+        Self {
+            leaves: Arena { nodes: Vec::new(), vacant: NONE },
+            branches: Arena { nodes: Vec::new(), vacant: NONE },
+            root: NONE,
+            height: 0,
+        }
+    }
+}
+
+impl<V: Copy + Default> OrderedMap<V> {
+    #[inline(always)]
+    fn child_for(&self, branch: u32, key: usize) -> (usize, u32) {
+        let branch = &self.branches.nodes[branch as usize];
+        let at = branch.rank(key).saturating_sub(1);
+        (at, branch.values[at])
+    }
+
+    #[inline(always)]
+    fn leaf_index(&self, key: usize) -> usize {
+        (0..self.height).fold(self.root, |node, _| self.child_for(node, key).1) as usize
+    }
+
+    /// The pair with the greatest key at or below `key`.
+    #[inline(always)]
+    pub fn at_or_below(&self, key: usize) -> Option<(usize, V)> {
+        let leaf = self.leaves.nodes.get(self.leaf_index(key))?;
+        match leaf.rank(key) {
+            0 => self.leaves.nodes.get(leaf.previous as usize).map(|leaf| leaf.get(leaf.len as usize - 1)),
+            rank => Some(leaf.get(rank - 1)),
+        }
+    }
+
+    pub fn get(&self, key: usize) -> Option<V> {
+        self.at_or_below(key).filter(|found| found.0 == key).map(|found| found.1)
+    }
+
+    /// The pairs with keys above `key`, in order.
+    #[inline(always)]
+    pub fn above(&self, key: usize) -> impl Iterator<Item = (usize, V)> {
+        let mut leaf = self.leaves.nodes.get(self.leaf_index(key));
+        let mut at = leaf.map_or(0, |leaf| leaf.rank(key));
+        std::iter::from_fn(move || {
+            if at == leaf?.len as usize {
+                (leaf, at) = (self.leaves.nodes.get(leaf?.next as usize), 0);
+            }
+            let pair = leaf?.get(at);
+            at += 1;
+            Some(pair)
+        })
+    }
+
+    /// Adds a pair, or replaces the value of `key`, which is below `usize::MAX`.
+    #[inline]
+    pub fn insert(&mut self, key: usize, value: V) {
+        if self.root == NONE {
+            self.root = self.leaves.add(Node::empty());
+        }
+        let index = self.leaf_index(key);
+        let leaf = &mut self.leaves.nodes[index];
+        let at = leaf.rank(key);
+        if at > 0 && leaf.keys[at - 1] == key {
+            leaf.values[at - 1] = value;
+        } else if (leaf.len as usize) < WIDTH {
+            leaf.insert(at, key, value);
+        } else {
+            self.insert_with_split(key, value);
+        }
+    }
+
+    fn insert_with_split(&mut self, key: usize, value: V) {
+        if let Some((bound, right)) = self.split_under(self.root, self.height, key, value) {
+            let mut root = Node::empty();
+            root.insert(0, 0, self.root);
+            root.insert(1, bound, right);
+            self.root = self.branches.add(root);
+            self.height += 1;
+        }
+    }
+
+    /// Inserts into the full leaf under `node`. Returns `node`'s new right sibling, if it split too.
+    fn split_under(&mut self, node: u32, height: u32, key: usize, value: V) -> Option<(usize, u32)> {
+        if height == 0 {
+            let leaf = &mut self.leaves.nodes[node as usize];
+            let at = leaf.rank(key);
+            // Rising keys, as from an array of structures, leave full leaves behind them.
+            let cut = if at == WIDTH && leaf.next == NONE { WIDTH } else { WIDTH / 2 };
+            let right = Node { previous: node, next: leaf.next, ..leaf.split_and_insert(cut, at, key, value) };
+            let index = self.leaves.add(right);
+            self.leaves.nodes[node as usize].next = index;
+            if let Some(after) = self.leaves.nodes.get_mut(right.next as usize) {
+                after.previous = index;
+            }
+            return Some((right.keys[0], index));
+        }
+        let (at, child) = self.child_for(node, key);
+        let (bound, sibling) = self.split_under(child, height - 1, key, value)?;
+        let branch = &mut self.branches.nodes[node as usize];
+        if (branch.len as usize) < WIDTH {
+            branch.insert(at + 1, bound, sibling);
+            return None;
+        }
+        let mut right = branch.split_and_insert(WIDTH / 2, at + 1, bound, sibling);
+        let bound = std::mem::take(&mut right.keys[0]);
+        Some((bound, self.branches.add(right)))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: usize) {
+        let index = self.leaf_index(key);
+        let Some(leaf) = self.leaves.nodes.get_mut(index) else { return };
+        let rank = leaf.rank(key);
+        if rank > 0 && leaf.keys[rank - 1] == key {
+            leaf.remove(rank - 1);
+            if leaf.len == 0 && self.height > 0 {
+                self.prune(key);
+            }
+        }
+    }
+
+    /// Takes out the empty leaf on the way to `key`, and any root left with one child.
+    fn prune(&mut self, key: usize) {
+        self.prune_under(self.root, self.height, key);
+        while self.height > 0 && self.branches.nodes[self.root as usize].len == 1 {
+            let only_child = self.branches.nodes[self.root as usize].values[0];
+            self.branches.discard(std::mem::replace(&mut self.root, only_child));
+            self.height -= 1;
+        }
+    }
+
+    /// Returns whether `node` went too.
+    fn prune_under(&mut self, node: u32, height: u32, key: usize) -> bool {
+        if height == 0 {
+            let Node { previous, next, .. } = self.leaves.nodes[node as usize];
+            if let Some(before) = self.leaves.nodes.get_mut(previous as usize) {
+                before.next = next;
+            }
+            if let Some(after) = self.leaves.nodes.get_mut(next as usize) {
+                after.previous = previous;
+            }
+            self.leaves.discard(node);
+            return true;
+        }
+        let (at, child) = self.child_for(node, key);
+        if !self.prune_under(child, height - 1, key) {
+            return false;
+        }
+        let branch = &mut self.branches.nodes[node as usize];
+        branch.remove(at);
+        branch.keys[0] = 0;
+        let emptied = branch.len == 0;
+        if emptied {
+            self.branches.discard(node);
+        }
+        emptied
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_btreemap_while_growing_and_shrinking() {
+        let mut state = 1u64;
+        let mut below = |bound: usize| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (state >> 33) as usize % bound
+        };
+        let (mut map, mut model) = (OrderedMap::default(), BTreeMap::new());
+        for step in 0..120_000 {
+            let (key, phase) = (below(6000), step / 20_000);
+            match (phase % 3, model.range(key..).chain(&model).next().map(|(&key, _)| key)) {
+                (0, _) => {
+                    let key = if phase == 0 { key } else { step };
+                    map.insert(key, step);
+                    model.insert(key, step);
+                }
+                (_, Some(key)) if below(8) > 0 => {
+                    map.remove(key);
+                    model.remove(&key);
+                }
+                _ => {
+                    map.insert(key, step);
+                    model.insert(key, step);
+                }
+            }
+            let probe = if step % 97 == 0 { usize::MAX - 1 } else { below(6100) };
+            let pair = |(&key, &value): (&usize, &usize)| (key, value);
+            assert_eq!(map.at_or_below(probe), model.range(..=probe).next_back().map(pair));
+            assert!(map.above(probe).take(20).eq(model.range(probe + 1..).take(20).map(pair)));
+        }
+    }
+
+    #[test]
+    fn height_is_logarithmic_and_nodes_are_reused() {
+        let mut map = OrderedMap::default();
+        let mut leaves = Vec::new();
+        for _ in 0..2 {
+            (0..100_000).for_each(|i| map.insert(i * 7919 % 100_000, ()));
+            assert!(map.height <= 5, "height {}", map.height);
+            leaves.push(map.leaves.nodes.len());
+            (0..100_000).for_each(|key| map.remove(key));
+            assert_eq!((map.height, map.above(0).count()), (0, 0));
+        }
+        assert_eq!(leaves[0], leaves[1]);
+    }
+}

@@ -1,0 +1,176 @@
+//! The table's decisions for one construct. A plan is reused, so a warm one never allocates.
+
+use std::ops::Range;
+
+use super::shard::{EntryId, ShardSet};
+use crate::address::{DeviceAddr, HostAddr};
+use crate::clause::{Item, MapFlags};
+use crate::event::Mapping;
+use crate::pool::Block;
+
+bitflags::bitflags! {
+    /// What a construct does with a mapping.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(super) struct Role: u8 {
+        /// An item lies in it, so the construct moves its count.
+        const COUNTED = 1;
+        const CREATED = 2;
+        const ENDED = 4;
+        /// Marked as in transit until `settle`.
+        const OWNED = 8;
+        /// Kept from ending until `settle`, because bytes move to or from it.
+        const PINNED = 16;
+        const COPIED_WHOLE = 32;
+        const EXPOSED = 64;
+    }
+}
+
+/// A mapping that the construct uses.
+#[derive(Clone, Copy, Debug)]
+pub struct Touched {
+    pub host: HostAddr,
+    pub len: usize,
+    /// For a mapping that the construct creates, the caller sets this before it copies.
+    pub block: Block,
+    /// The first item that lies in it.
+    pub item: u32,
+    pub(super) id: EntryId,
+    /// Those of all its items.
+    pub(super) flags: MapFlags,
+    pub(super) role: Role,
+}
+
+impl Touched {
+    pub fn is_created(&self) -> bool {
+        self.role.contains(Role::CREATED)
+    }
+
+    /// The caller releases its block after `settle`.
+    pub fn is_ended(&self) -> bool {
+        self.role.contains(Role::ENDED)
+    }
+
+    /// The program has been given its device address.
+    pub fn is_exposed(&self) -> bool {
+        self.role.contains(Role::EXPOSED)
+    }
+
+    /// The device's counterpart of `host`, which may lie outside the mapping.
+    #[inline]
+    pub fn translate(&self, host: HostAddr) -> DeviceAddr {
+        self.block.address + (host - self.host)
+    }
+}
+
+/// Bytes of one item to copy, in the construct's direction.
+#[derive(Clone, Debug)]
+pub struct Copy {
+    pub host: HostAddr,
+    pub len: usize,
+    pub item: u32,
+    pub(super) touched: u32,
+    pub(super) pointers: Range<u32>,
+}
+
+/// An attachment to carry out, after all copies.
+#[derive(Clone, Copy, Debug)]
+pub struct PointerWrite {
+    pub pointer: HostAddr,
+    pub len: usize,
+    pub(super) base: HostAddr,
+    pub(super) holder: u32,
+    pub(super) pointee: u32,
+}
+
+/// An index into `Plan::touched` that stands for no mapping.
+pub(super) const ABSENT: u32 = u32::MAX;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub touched: Vec<Touched>,
+    pub copies: Vec<Copy>,
+    pub pointer_writes: Vec<PointerWrite>,
+    /// An item with a copy to make that is only partly present, and so counts as absent.
+    pub partly_present: Option<usize>,
+    /// Whether to fill `mappings`, which only observers need.
+    pub keeps_mappings: bool,
+    /// Beside each of `touched`, its entry after the construct's change.
+    pub(super) mappings: Vec<Mapping>,
+    /// For each item, its index in `touched`.
+    pub(super) homes: Vec<u32>,
+    /// The attached pointers inside `copies`, with their device values.
+    pub(super) pointers: Vec<(HostAddr, DeviceAddr)>,
+    /// What `settle` must lock. Empty if there is nothing to settle.
+    pub(super) unsettled: ShardSet,
+    /// Those of all items that the table has a say in.
+    pub(super) flags: MapFlags,
+    pub(super) has_absent: bool,
+    pub(super) changes_presence: bool,
+    pub(super) issued: bool,
+}
+
+impl Plan {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.touched.clear();
+        self.homes.clear();
+        self.pointer_writes.clear();
+        self.clear_copies();
+        self.partly_present = None;
+        self.flags = MapFlags::empty();
+        (self.unsettled, self.has_absent, self.issued) = (ShardSet::default(), false, false);
+    }
+
+    #[inline]
+    pub(super) fn clear_copies(&mut self) {
+        self.copies.clear();
+        self.pointers.clear();
+        self.changes_presence = false;
+    }
+
+    /// Whether the last step created or ended any mapping.
+    pub fn changes_presence(&self) -> bool {
+        self.changes_presence
+    }
+
+    /// The mapping that item `index` lies in.
+    #[inline]
+    pub fn home(&self, index: usize) -> Option<&Touched> {
+        self.touched.get(self.homes[index] as usize)
+    }
+
+    /// That mapping's entry, if the plan `keeps_mappings`.
+    pub fn mapping(&self, index: usize) -> Option<Mapping> {
+        let device = self.home(index)?.block.address;
+        Some(Mapping { device, ..*self.mappings.get(self.homes[index] as usize)? })
+    }
+
+    /// What stands for item `index` on the device. An absent item keeps its host address: it may
+    /// be null, a device pointer already, or shared memory.
+    #[inline]
+    pub fn value(&self, index: usize, item: &Item) -> u64 {
+        match self.home(index) {
+            Some(touched) => touched.translate(item.base).0 as u64,
+            None if item.flags.contains(MapFlags::NULL_IF_ABSENT) => 0,
+            None => item.base.0 as u64,
+        }
+    }
+
+    #[inline]
+    pub fn device_address(&self, copy: &Copy) -> DeviceAddr {
+        self.touched[copy.touched as usize].translate(copy.host)
+    }
+
+    /// The attached pointers that `copy` covers, in order. Both sides keep their own values.
+    #[inline]
+    pub fn pointers_in(&self, copy: &Copy) -> &[(HostAddr, DeviceAddr)] {
+        &self.pointers[copy.pointers.start as usize..copy.pointers.end as usize]
+    }
+
+    /// Where `write` goes on the device, and the pointer's value there.
+    pub fn resolve(&self, write: &PointerWrite) -> (DeviceAddr, DeviceAddr) {
+        let pointee = self.touched.get(write.pointee as usize);
+        let value = pointee.map_or(DeviceAddr(write.base.0), |pointee| pointee.translate(write.base));
+        (self.touched[write.holder as usize].translate(write.pointer), value)
+    }
+}

@@ -1,0 +1,70 @@
+//! What a construct asks of the table.
+
+use smallvec::SmallVec;
+
+use crate::address::HostAddr;
+use crate::clause::Item;
+
+/// When a present pointer is attached to its present pointee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttachWhen {
+    /// The construct creates either mapping: the specification's rule.
+    EitherIsNew,
+    /// Also if it is not yet attached to this pointee, as compilers before clang 22 expect.
+    Changed,
+    Always,
+}
+
+/// The pointer at `pointer`, whose host value is `base`, leads to the storage at `begin`:
+/// `map(s.p[1:4])` has `pointer = &s.p`, `base = s.p` and `begin = s.p + 1`.
+#[derive(Clone, Copy, Debug)]
+pub struct Attachment {
+    pub pointer: HostAddr,
+    /// More than a pointer's size for a Fortran descriptor, whose bounds are sent along.
+    pub len: usize,
+    pub base: HostAddr,
+    pub begin: HostAddr,
+    pub when: AttachWhen,
+}
+
+/// The shape of an item of `target update` that has gaps. The item itself spans them all.
+#[derive(Clone, Debug)]
+pub struct Strided {
+    pub item: usize,
+    pub element_len: usize,
+    /// Counts and strides in bytes, outermost first.
+    pub dimensions: SmallVec<[(usize, usize); 4]>,
+}
+
+#[derive(Debug, Default)]
+pub struct Request {
+    pub items: Vec<Item>,
+    pub attachments: Vec<Attachment>,
+    /// Pointers inside private items, such as a lambda's captures. The table does not see these.
+    pub private_pointers: Vec<Attachment>,
+    pub strided: Vec<Strided>,
+    /// Items whose device address the program wants, and where to store it.
+    pub returns: Vec<(usize, HostAddr)>,
+}
+
+impl Request {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.items.clear();
+        self.attachments.clear();
+        self.private_pointers.clear();
+        self.strided.clear();
+        self.returns.clear();
+    }
+}
+
+/// How a construct goes about its request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Manner {
+    /// `requires unified_shared_memory`: absent storage is used in place.
+    pub unified: bool,
+    /// The program goes on before the copies finish, so constructs on the same bytes must wait.
+    pub issued: bool,
+    /// New mappings stay in transit while the kernel runs, to save the device a wait.
+    pub exclusive: bool,
+}

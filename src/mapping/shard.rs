@@ -1,0 +1,244 @@
+//! One lock's worth of the present table.
+//!
+//! The address space is cut into granules, and each granule hashes to a shard. An entry lives in
+//! the shard of its first byte, and its span is listed in the shard of every granule it covers.
+//! So one shard answers "what holds this address?", and threads that work on their own data
+//! rarely share a lock or a cache line.
+
+use std::ops::{BitOr, BitOrAssign};
+
+use super::ordered::OrderedMap;
+use crate::address::{DeviceAddr, HostAddr};
+use crate::event::Mapping;
+use crate::pool::Block;
+use crate::source::Name;
+
+pub const SHARDS: usize = 1 << SHARD_BITS;
+const SHARD_BITS: u32 = 6;
+/// 1 MiB: threads' stacks and heaps lie further apart than this, and a mapping that covers many
+/// granules costs far more to copy than to list in each.
+const GRANULE_BITS: u32 = 20;
+
+#[inline(always)]
+fn shard_of_granule(granule: usize) -> usize {
+    // Fibonacci hashing spreads the power-of-two distances between stacks and between heaps.
+    granule.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SHARD_BITS)
+}
+
+#[inline(always)]
+pub fn shard_of(address: HostAddr) -> usize {
+    shard_of_granule(address.0 >> GRANULE_BITS)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShardSet(pub u64);
+
+impl ShardSet {
+    pub const ALL: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    pub fn one(shard: usize) -> Self {
+        Self(1 << shard)
+    }
+
+    /// The shards that list a span of `len` bytes at `begin`.
+    #[inline(always)]
+    pub fn covering(begin: HostAddr, len: usize) -> Self {
+        let (first, last) = (begin.0 >> GRANULE_BITS, (begin + len.saturating_sub(1)).0 >> GRANULE_BITS);
+        match last.wrapping_sub(first) {
+            0 => Self::one(shard_of_granule(first)),
+            more if more < SHARDS => (first..=last).map(shard_of_granule).map(Self::one).fold(Self(0), BitOr::bitor),
+            _ => Self::ALL,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// In rising order, which is the order of locking.
+    #[inline(always)]
+    pub fn iter(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            let lowest = (self.0 != 0).then(|| self.0.trailing_zeros() as usize);
+            self.0 &= self.0.wrapping_sub(1);
+            lowest
+        })
+    }
+}
+
+impl BitOr for ShardSet {
+    type Output = Self;
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for ShardSet {
+    #[inline(always)]
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EntryId(u32);
+
+impl EntryId {
+    #[inline(always)]
+    pub fn new(shard: usize, slot: usize) -> Self {
+        assert!(slot < 1 << (u32::BITS - SHARD_BITS), "more than 67 million mappings in one shard");
+        Self((slot << SHARD_BITS | shard) as u32)
+    }
+
+    #[inline(always)]
+    pub fn shard(self) -> usize {
+        self.0 as usize % SHARDS
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> usize {
+        self.0 as usize >> SHARD_BITS
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Ready,
+    /// Its storage and data are on their way.
+    Entering,
+    /// Like `Entering`, until its creator's kernel has finished.
+    Exclusive,
+    /// A pointer inside it is being written.
+    Attaching,
+    /// Its data is on its way back.
+    Leaving,
+    Vacant,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Traits: u8 {
+        /// A `declare target` variable. Its count is infinite.
+        const GLOBAL = 1;
+        /// From `omp_target_associate_ptr`. Its count is infinite.
+        const ASSOCIATED = 2;
+        const HAS_POINTERS = 4;
+        /// The program has been given its device address.
+        const EXPOSED = 8;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub begin: HostAddr,
+    pub len: usize,
+    /// A pointer between here and `begin` is translated too: `p` after `map(p[2:4])`.
+    pub base: HostAddr,
+    pub name: Name,
+    pub block: Block,
+    pub references: u32,
+    pub holds: u32,
+    /// Where the construct that holds the lock last put it in its plan, to be checked against the
+    /// plan. In a vacant entry, the next vacant slot.
+    pub scratch: u32,
+    /// Copies under way that do not own it.
+    pub pins: u16,
+    pub state: State,
+    pub traits: Traits,
+}
+
+// A million mappings should cost a million cache lines.
+const _: () = assert!(size_of::<Entry>() == 64);
+
+impl Entry {
+    #[inline(always)]
+    pub fn new(begin: HostAddr, len: usize, base: HostAddr, name: Name, state: State) -> Self {
+        let (block, traits) = (Block::foreign(DeviceAddr::NULL), Traits::empty());
+        Self { begin, len, base, name, block, references: 0, holds: 0, scratch: 0, pins: 0, state, traits }
+    }
+
+    #[inline(always)]
+    pub fn is_permanent(&self) -> bool {
+        self.traits.intersects(Traits::GLOBAL | Traits::ASSOCIATED)
+    }
+
+    /// Its base lies in an earlier granule, whose shard does not list it.
+    #[inline(always)]
+    pub fn has_far_base(&self) -> bool {
+        self.base.0 >> GRANULE_BITS < self.begin.0 >> GRANULE_BITS
+    }
+
+    pub fn mapping(&self) -> Mapping {
+        let Self { begin: host, len, name, references, holds, .. } = *self;
+        Mapping { host, device: self.block.address, len, name, references, holds, permanent: self.is_permanent() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, packed(4))]
+pub struct Span {
+    pub end: HostAddr,
+    pub id: EntryId,
+}
+
+#[derive(Default)]
+pub struct Shard {
+    /// By first byte. Spans never overlap.
+    pub spans: OrderedMap<Span>,
+    pub entries: Vec<Entry>,
+    /// One more than the first vacant slot, or 0.
+    vacant: u32,
+    /// The attached pointers in this shard's entries, by host address, with their device values.
+    pub pointers: OrderedMap<DeviceAddr>,
+    /// The ranges of this shard's entries that issued transfers are moving.
+    pub issued: Vec<(HostAddr, HostAddr)>,
+    pub live: u32,
+    pub far_bases: u32,
+    /// A construct sleeps until something here is settled.
+    pub has_waiters: bool,
+}
+
+impl Shard {
+    #[inline(always)]
+    pub fn add(&mut self, entry: Entry) -> usize {
+        self.live += 1;
+        match (self.vacant as usize).checked_sub(1) {
+            Some(slot) => {
+                self.vacant = std::mem::replace(&mut self.entries[slot], entry).scratch;
+                slot
+            }
+            None => {
+                self.entries.push(entry);
+                self.entries.len() - 1
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn vacate(&mut self, slot: usize) {
+        self.live -= 1;
+        let entry = &mut self.entries[slot];
+        entry.state = State::Vacant;
+        entry.scratch = std::mem::replace(&mut self.vacant, slot as u32 + 1);
+        if entry.traits.contains(Traits::HAS_POINTERS) {
+            let (begin, len) = (entry.begin, entry.len);
+            while let Some((pointer, _)) = { self.pointers_in(begin, len).next() } {
+                self.pointers.remove(pointer.0);
+            }
+        }
+    }
+
+    /// The attached pointers that start in `len` bytes at `begin`.
+    pub fn pointers_in(&self, begin: HostAddr, len: usize) -> impl Iterator<Item = (HostAddr, DeviceAddr)> {
+        let pointers = self.pointers.above(begin.0 - 1).map(|(pointer, value)| (HostAddr(pointer), value));
+        pointers.take_while(move |&(pointer, _)| pointer < begin + len)
+    }
+}

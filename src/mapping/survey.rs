@@ -1,0 +1,257 @@
+//! What every construct does with the table: finding its items, planning copies, and settling.
+
+use super::POINTER_BYTES;
+use super::plan::{ABSENT, Copy, Plan, Role, Touched};
+use super::request::{Manner, Request};
+use super::shard::{EntryId, ShardSet, State, Traits, shard_of};
+use super::table::{Locked, Lookup, Table};
+use crate::address::HostAddr;
+use crate::clause::{Item, MapFlags};
+use crate::event::Mapping;
+
+/// Why the table refuses a construct.
+#[derive(Clone, Copy, Debug)]
+pub enum Refusal {
+    /// The item has the `present` modifier.
+    Absent(Item),
+    /// The item lies partly inside a mapping, which cannot grow.
+    Overlap(Item, Mapping),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Enter,
+    Exit,
+    Update,
+}
+
+/// The shards in which a survey of `request` begins.
+#[inline(always)]
+pub(super) fn first_shards(request: &Request) -> ShardSet {
+    let mut shards = ShardSet::default();
+    for item in request.items.iter().filter(|item| item.is_mapped()) {
+        shards |= ShardSet::one(shard_of(item.begin));
+    }
+    for attachment in &request.attachments {
+        shards |= ShardSet::one(shard_of(attachment.pointer)) | ShardSet::one(shard_of(attachment.begin));
+    }
+    shards
+}
+
+impl Locked<'_> {
+    /// Starts `plan` afresh with the mapping of each item.
+    #[inline(always)]
+    pub(super) fn find_items(
+        &mut self,
+        items: &[Item],
+        plan: &mut Plan,
+        purpose: Purpose,
+        manner: Manner,
+    ) -> Result<(), Box<Refusal>> {
+        plan.clear();
+        let mut verdict = Ok(());
+        for (index, item) in items.iter().enumerate() {
+            let mut home = ABSENT;
+            if item.is_mapped() {
+                plan.flags |= item.flags;
+                match self.find(item.begin, item.len) {
+                    Lookup::Contained(id) => home = self.claim(id, index, item, plan),
+                    Lookup::Absent if !item.flags.contains(MapFlags::PRESENT) || manner.unified => {
+                        plan.has_absent = true;
+                    }
+                    unusual => match self.judge(unusual, index, item, plan, purpose) {
+                        Ok(found) => home = found,
+                        Err(refusal) => verdict = verdict.and(Err(refusal)),
+                    },
+                }
+            }
+            plan.homes.push(home);
+        }
+        verdict
+    }
+
+    /// Deals with an item that overlaps a mapping, or that must be present and is not.
+    #[cold]
+    pub(super) fn judge(
+        &mut self,
+        lookup: Lookup,
+        index: usize,
+        item: &Item,
+        plan: &mut Plan,
+        purpose: Purpose,
+    ) -> Result<u32, Box<Refusal>> {
+        let Lookup::Overlapping(id) = lookup else { return Err(Box::new(Refusal::Absent(*item))) };
+        if item.flags.contains(MapFlags::IMPLICIT) {
+            // `target` on an array of which only a section is mapped uses that section.
+            return Ok(self.claim(id, index, item, plan));
+        }
+        if self.entry(id).state != State::Ready {
+            self.wait_for(id);
+        }
+        if purpose == Purpose::Enter || item.flags.contains(MapFlags::PRESENT) {
+            return Err(Box::new(Refusal::Overlap(*item, self.entry(id).mapping())));
+        }
+        if item.flags.intersects(MapFlags::TO | MapFlags::FROM) {
+            plan.partly_present = Some(index);
+        }
+        Ok(ABSENT)
+    }
+
+    /// Notes that item `index` lies in entry `id`.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, id: EntryId, index: usize, item: &Item, plan: &mut Plan) -> u32 {
+        self.touch(id, (item.begin, item.len), plan, index as u32, item.flags, Role::COUNTED)
+    }
+
+    /// The entry's place in `plan.touched`, where it is added if it is not yet there.
+    #[inline(always)]
+    pub(super) fn touch(
+        &mut self,
+        id: EntryId,
+        used: (HostAddr, usize),
+        plan: &mut Plan,
+        item: u32,
+        flags: MapFlags,
+        mut role: Role,
+    ) -> u32 {
+        let entry = self.entry_mut(id);
+        let mut is_in_transit = false;
+        match plan.touched.get_mut(entry.scratch as usize) {
+            Some(touched) if touched.id == id => {
+                touched.flags |= flags;
+                touched.role |= role;
+            }
+            _ => {
+                entry.scratch = plan.touched.len() as u32;
+                role.set(Role::EXPOSED, entry.traits.contains(Traits::EXPOSED));
+                let (host, len, block) = (entry.begin, entry.len, entry.block);
+                plan.touched.push(Touched { host, len, block, item, id, flags, role });
+                is_in_transit = entry.state != State::Ready;
+            }
+        }
+        let place = entry.scratch;
+        if is_in_transit || (entry.pins != 0 && self.is_being_moved(id, used)) {
+            self.wait_for(id);
+        }
+        place
+    }
+
+    /// Whether an issued transfer moves any of these bytes. A bare pointer may reach them all.
+    #[cold]
+    fn is_being_moved(&self, id: EntryId, (begin, len): (HostAddr, usize)) -> bool {
+        let entry = self.entry(id);
+        let (begin, len) = if len == 0 { (entry.begin, entry.len) } else { (begin, len) };
+        self.shard(id.shard()).issued.iter().any(|&(from, to)| from < begin + len && begin < to)
+    }
+
+    /// Plans a copy for each item that `wanted` picks by its flags and its mapping's role.
+    #[inline(always)]
+    pub(super) fn plan_copies(&mut self, items: &[Item], plan: &mut Plan, wanted: impl Fn(MapFlags, Role) -> bool) {
+        for (index, item) in items.iter().enumerate() {
+            let home = plan.homes[index];
+            let Some(touched) = plan.touched.get_mut(home as usize) else { continue };
+            if item.len == 0 || touched.role.contains(Role::COPIED_WHOLE) || !wanted(item.flags, touched.role) {
+                continue;
+            }
+            let host = item.begin.max(touched.host);
+            let len = item.end().min(touched.host + touched.len) - host;
+            let shard = self.shard_mut(touched.id.shard());
+            let entry = &mut shard.entries[touched.id.slot()];
+            if len == touched.len && !item.flags.contains(MapFlags::STRIDED) {
+                touched.role |= Role::COPIED_WHOLE;
+            }
+            if !touched.role.intersects(Role::OWNED | Role::PINNED) {
+                touched.role |= Role::PINNED;
+                entry.pins += 1;
+                plan.unsettled |= ShardSet::one(touched.id.shard());
+            }
+            let first = plan.pointers.len() as u32;
+            if entry.traits.contains(Traits::HAS_POINTERS) {
+                // A pointer may straddle the start of the copy.
+                let reach = (host - touched.host).min(POINTER_BYTES - 1);
+                plan.pointers.extend(shard.pointers_in(HostAddr(host.0 - reach), len + reach));
+            }
+            if plan.issued && touched.role.contains(Role::PINNED) {
+                shard.issued.push((host, host + len));
+            }
+            let pointers = first..plan.pointers.len() as u32;
+            plan.copies.push(Copy { host, len, item: index as u32, touched: home, pointers });
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn keep_mappings(&self, plan: &mut Plan) {
+        if plan.keeps_mappings {
+            plan.mappings.truncate(plan.touched.len());
+            for (place, touched) in plan.touched.iter().enumerate() {
+                match plan.mappings.get_mut(place) {
+                    Some(_) if !touched.role.contains(Role::COUNTED) => {}
+                    Some(kept) => *kept = self.entry(touched.id).mapping(),
+                    None => plan.mappings.push(self.entry(touched.id).mapping()),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn settle(&mut self, plan: &mut Plan) {
+        if plan.issued || !plan.pointer_writes.is_empty() {
+            self.record_pointers_and_arrivals(plan);
+        }
+        for touched in &mut plan.touched {
+            if touched.role.contains(Role::OWNED | Role::ENDED) {
+                self.remove(touched.id);
+            } else if touched.role.intersects(Role::OWNED | Role::PINNED) {
+                let entry = self.entry_mut(touched.id);
+                entry.pins -= u16::from(touched.role.contains(Role::PINNED));
+                if touched.role.contains(Role::OWNED) {
+                    (entry.block, entry.state) = (touched.block, State::Ready);
+                }
+            }
+            touched.role.remove(Role::OWNED | Role::PINNED | Role::COPIED_WHOLE);
+        }
+        plan.unsettled = ShardSet::default();
+        self.wake_waiters();
+    }
+
+    fn record_pointers_and_arrivals(&mut self, plan: &mut Plan) {
+        for write in &plan.pointer_writes {
+            let shard = plan.touched[write.holder as usize].id.shard();
+            self.shard_mut(shard).pointers.insert(write.pointer.0, plan.resolve(write).1);
+        }
+        plan.pointer_writes.clear();
+        for copy in plan.copies.iter().filter(|_| plan.issued) {
+            let issued = &mut self.shard_mut(plan.touched[copy.touched as usize].id.shard()).issued;
+            if let Some(at) = issued.iter().position(|&range| range == (copy.host, copy.host + copy.len)) {
+                issued.swap_remove(at);
+            }
+        }
+    }
+}
+
+impl Table {
+    /// `target update`: plans a copy of each present item that has `TO` or `FROM`.
+    pub fn update(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
+        let mut locked = Locked::new(self);
+        locked
+            .survey(first_shards(request), |locked| locked.find_items(&request.items, plan, Purpose::Update, manner))?;
+        plan.issued = manner.issued;
+        locked.plan_copies(&request.items, plan, |flags, _| flags.intersects(MapFlags::TO | MapFlags::FROM));
+        locked.keep_mappings(plan);
+        Ok(())
+    }
+
+    /// Ends the transit that `plan` began. Its copies have finished.
+    #[inline]
+    pub fn settle(&self, plan: &mut Plan) {
+        if !plan.unsettled.is_empty() {
+            self.lock_and_settle(plan);
+        }
+    }
+
+    fn lock_and_settle(&self, plan: &mut Plan) {
+        let mut locked = Locked::new(self);
+        locked.acquire(plan.unsettled);
+        locked.settle(plan);
+    }
+}

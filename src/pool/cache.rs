@@ -1,0 +1,73 @@
+//! A few small blocks that one thread can take and give back without a lock.
+
+use super::class::{self, SizeClass};
+use crate::address::DeviceAddr;
+
+/// With this and the batch size, a cache holds about 1 MiB at the very most.
+pub const LARGEST: usize = 32 << 10;
+
+pub struct Cache {
+    free: [Vec<DeviceAddr>; class::COUNT],
+    bytes: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { free: [const { Vec::new() }; class::COUNT], bytes: 0 }
+    }
+}
+
+impl Cache {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// How many blocks move to or from the pool at a time. A batch is contiguous when it is new,
+    /// so two threads' blocks seldom share a cache line.
+    pub(super) fn batch(class: SizeClass) -> usize {
+        (4096 / class.bytes()).clamp(1, 64)
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&mut self, class: SizeClass) -> Option<DeviceAddr> {
+        let start = self.free[class.index()].pop()?;
+        self.bytes -= class.bytes();
+        Some(start)
+    }
+
+    /// Returns false if there is no room.
+    #[inline(always)]
+    pub(super) fn push(&mut self, class: SizeClass, start: DeviceAddr) -> bool {
+        let free = &mut self.free[class.index()];
+        let has_room = free.len() < free.capacity();
+        if has_room {
+            free.push(start);
+            self.bytes += class.bytes();
+        }
+        has_room
+    }
+
+    /// Fills an empty class. Blocks come out again in the order given.
+    pub(super) fn refill(&mut self, class: SizeClass, blocks: impl Iterator<Item = DeviceAddr>) {
+        let free = &mut self.free[class.index()];
+        if class.bytes() <= LARGEST {
+            free.reserve_exact((2 * Self::batch(class)).max(4));
+        }
+        free.extend(blocks);
+        free.reverse();
+        self.bytes += free.len() * class.bytes();
+    }
+
+    /// Makes room in a full class.
+    pub(super) fn spill(&mut self, class: SizeClass, to: impl FnMut(DeviceAddr)) {
+        let count = self.free[class.index()].len() / 2;
+        std::iter::from_fn(|| self.pop(class)).take(count).for_each(to);
+    }
+
+    pub(super) fn drain(&mut self, mut to: impl FnMut(SizeClass, DeviceAddr)) {
+        for class in SizeClass::all() {
+            self.free[class.index()].drain(..).for_each(|start| to(class, start));
+        }
+        self.bytes = 0;
+    }
+}

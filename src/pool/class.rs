@@ -1,0 +1,60 @@
+//! Size classes: 16, 32, 48 and 64 bytes, then four to each doubling.
+
+pub const LARGEST: usize = 256 << 10;
+pub const COUNT: usize = SizeClass::holding(LARGEST).index() + 1;
+/// A block is aligned to the largest power of two that divides its size, up to this.
+pub const BEST_ALIGNMENT: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SizeClass(u8);
+
+const BYTES: [u32; COUNT] = {
+    let (mut bytes, mut index) = ([0; COUNT], 0);
+    while index < COUNT {
+        bytes[index] = if index < 4 { 16 * (index as u32 + 1) } else { (5 + index as u32 % 4) << (index / 4 + 3) };
+        index += 1;
+    }
+    bytes
+};
+
+impl SizeClass {
+    /// The smallest class of at least `bytes`, which is from 1 to [`LARGEST`].
+    #[inline(always)]
+    pub const fn holding(bytes: usize) -> Self {
+        let last = bytes - 1;
+        let step_bits = (last | 64).ilog2() as usize - 2;
+        Self((4 * (step_bits - 4) + (last >> step_bits)) as u8)
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..COUNT as u8).map(Self)
+    }
+
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        BYTES[self.index()] as usize
+    }
+
+    pub fn alignment(self) -> usize {
+        (1 << self.bytes().trailing_zeros()).min(BEST_ALIGNMENT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_gets_the_smallest_class_that_holds_and_aligns_it() {
+        for bytes in 1..=LARGEST {
+            let class = SizeClass::holding(bytes);
+            assert_eq!(SizeClass::all().find(|class| class.bytes() >= bytes), Some(class), "{bytes}");
+            assert!(class.alignment() >= (1 << bytes.trailing_zeros()).min(BEST_ALIGNMENT), "{bytes}");
+        }
+    }
+}
