@@ -121,10 +121,14 @@ pub enum Event<'a> {
     ImageUnloaded {
         id: u64,
     },
+    /// `kernel` is a `target` region's symbol, which tells regions apart even without `-g`.
     ConstructBegin {
         items: &'a [Item],
+        kernel: Option<&'a str>,
     },
     ConstructEnd,
+    /// The program has learnt that this issued transfer is finished.
+    Awaited,
     /// `reused`: the pool had the block, and the driver was not asked.
     Allocated {
         allocation: Allocation,
@@ -193,6 +197,9 @@ pub trait DeviceView {
     /// These send no events and count as no copy. They return false on failure.
     fn read(&self, from: DeviceAddr, into: &mut [u8]) -> bool;
     fn write(&self, to: DeviceAddr, bytes: &[u8]) -> bool;
+    /// Whether kernels may use this host address as it is: under unified shared memory, or because
+    /// it lies in pinned or managed memory that the program got from us.
+    fn reaches(&self, address: HostAddr) -> bool;
     /// The mapping that holds `address`.
     fn mapping_at(&self, address: HostAddr) -> Option<Mapping>;
     /// The whole present table, in order of host address.
@@ -222,6 +229,11 @@ pub trait Observer: Send + Sync {
     /// Spare bytes that the observer wants before and after each `Allocated` range.
     fn guard_bytes(&self) -> usize {
         0
+    }
+
+    /// An observer that wants no events for now costs the runtime nothing.
+    fn is_idle(&self) -> bool {
+        false
     }
 
     /// Time to write out what is kept. Other threads may still send events.

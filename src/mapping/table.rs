@@ -172,10 +172,10 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     pub fn find(&mut self, begin: HostAddr, len: usize) -> Lookup {
         match self.shard(shard_of(begin)).spans.at_or_below(begin.0) {
-            Some((_, Span { end, id })) if begin < end => match self.need(ShardSet::one(id.shard())) {
+            Some((_, span)) if begin < { span.end } => match self.need(ShardSet::one(span.id.shard())) {
                 false => Lookup::Absent,
-                true if len <= end - begin => Lookup::Contained(id),
-                true => Lookup::Overlapping(id),
+                true if len <= span.end - begin => Lookup::Contained(span.id),
+                true => Lookup::Overlapping(span.id),
             },
             _ if len == 0 => self.find_by_base(begin),
             _ => self.find_starting_within(begin, len),
