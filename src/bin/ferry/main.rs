@@ -1,6 +1,8 @@
 //! The `ferry` command. Each subcommand has a module of its name.
 
 mod check;
+mod devices;
+mod doctor;
 mod failure;
 mod flags;
 mod launch;
@@ -28,6 +30,10 @@ enum Ferry {
     Report(report::Arguments),
     /// Run a program and report its mapping mistakes
     Check(check::Arguments),
+    /// List the devices, and say why a kind is absent
+    Devices,
+    /// Say which images a program holds, which devices could run it, and why the others cannot
+    Doctor(doctor::Arguments),
     /// Print the flags that link a program against Ferry
     Flags(flags::Arguments),
     /// List the settings with their current values, and check them
@@ -49,6 +55,8 @@ fn main() -> ExitCode {
         Ferry::Profile(arguments) => return profile::run(arguments),
         Ferry::Report(arguments) => return report::run(arguments),
         Ferry::Check(arguments) => return check::run(arguments),
+        Ferry::Devices => devices::run(),
+        Ferry::Doctor(arguments) => doctor::run(arguments),
         Ferry::Flags(arguments) => flags::run(arguments),
         Ferry::Settings => settings::run(),
         Ferry::Man => manual::page(Ferry::command()),

@@ -1,0 +1,57 @@
+//! The library as the loader sees it. A change to `exports.txt` is a change to the ABI.
+
+mod support;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use support::{Run, Runtime, library, toolchains};
+
+/// With `@@VERSION` after a name that has one.
+fn exports(library: &Path) -> BTreeSet<String> {
+    let listing = Run::new("nm").args(["-D", "--defined-only", "--format=just-symbols"]).arg(library).succeeds();
+    listing.stdout.lines().map(String::from).collect()
+}
+
+#[test]
+fn the_exports_are_those_listed_and_have_no_version() {
+    let listed: BTreeSet<_> = include_str!("exports.txt").lines().map(String::from).collect();
+    let actual = exports(library());
+    let (added, lost): (Vec<_>, Vec<_>) = (actual.difference(&listed).collect(), listed.difference(&actual).collect());
+    assert!(added.is_empty() && lost.is_empty(), "not in tests/exports.txt: {added:?}\nnot exported: {lost:?}");
+}
+
+/// A name that we lacked would stop a program from loading, or lead it into a runtime that never started.
+#[test]
+fn everything_that_llvm_exports_is_exported() {
+    let ours = exports(library());
+    for llvm in [&toolchains().join("llvm-19"), Path::new("/usr/lib/llvm-22")] {
+        let theirs = exports(&llvm.join("lib/libomptarget.so"));
+        assert!(theirs.contains("__tgt_register_lib@@VERS1.0"));
+        let names = theirs.iter().filter_map(|symbol| symbol.strip_suffix("@@VERS1.0"));
+        let missing: Vec<_> = names.filter(|name| !ours.contains(*name)).collect();
+        assert!(missing.is_empty(), "{} has {missing:?}", llvm.display());
+    }
+}
+
+#[test]
+fn it_has_llvms_soname_and_version_and_needs_only_the_system() {
+    let headers = Run::new("objdump").arg("-p").arg(library()).env("LC_ALL", "C").succeeds().stdout;
+    let tagged = |tag| headers.lines().filter_map(move |line| line.trim().strip_prefix(tag)).map(str::trim);
+    assert_eq!(tagged("SONAME").collect::<Vec<_>>(), ["libomptarget.so.22.1"]);
+    let system = ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "ld-linux-x86-64.so.2"];
+    assert_eq!(tagged("NEEDED").find(|name| !system.contains(name)), None);
+    assert_eq!(tagged("RUNPATH").chain(tagged("RPATH")).next(), None);
+    let definitions = headers.split("Version definitions:\n").nth(1).unwrap().lines().take_while(|l| !l.is_empty());
+    let versions: Vec<_> = definitions.filter_map(|line| line.split_whitespace().last()).collect();
+    assert_eq!(versions, ["libomptarget.so.22.1", "VERS1.0"]);
+}
+
+#[test]
+fn it_does_nothing_in_a_process_without_openmp() {
+    let script =
+        "grep -c libomptarget /proc/$$/maps >/dev/null && ! grep libomp.so /proc/$$/maps && ls /proc/$$/task; ls";
+    let shell = Run::new("bash").args(["-c", script]).under(Runtime::Preloaded);
+    let outcome = shell.env("FERRY_PROFILE", "profile").env("FERRY_CHECK", "on").env("FERRY_DEVICES", "bad").succeeds();
+    assert_eq!((outcome.stdout.lines().count(), &*outcome.stderr), (1, ""), "one thread and no file\n{outcome}");
+}

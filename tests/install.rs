@@ -1,0 +1,138 @@
+//! Each way to install Ferry, followed by a user's first project, far from the checkout.
+
+mod support;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use support::{Run, Source, c_test, ferry, repository};
+use tempfile::TempDir;
+
+const CLANG: &str = "/usr/lib/llvm-22/bin/clang";
+const LLVM_RUNTIME: &str = "/usr/lib/llvm-22/lib/libomptarget.so.22.1";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Hides LLVM's runtime from the command, in a mount namespace of its own. Where the system allows
+/// none, the tests still check which library each program loads.
+fn without_llvm(run: Run) -> Run {
+    const HIDE: [&str; 6] = ["unshare", "-rm", "sh", "-c", r#"mount --bind /dev/null "$0" && exec "$@""#, LLVM_RUNTIME];
+    static ALLOWED: LazyLock<bool> = LazyLock::new(|| Run::new("true").through(HIDE).output().status.success());
+    if *ALLOWED { run.through(HIDE) } else { run }
+}
+
+fn shell(script: &str, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Run {
+    Run::new("bash").args(["-euo", "pipefail", "-c", script, "script"]).args(arguments)
+}
+
+/// A temporary folder with a copy of the user's project in `app`.
+fn workspace() -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().canonicalize().unwrap();
+    Run::new("cp").arg("-r").arg(c_test("install")).arg(path.join("app")).succeeds();
+    (folder, path)
+}
+
+/// The `.deb` and the tarball.
+fn packages() -> &'static [PathBuf] {
+    static PACKAGES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
+        let package = Run::new(repository().join("scripts/package")).arg("--built").arg(ferry().parent().unwrap());
+        package.arg("--out").arg(out).succeeds().stdout.lines().rev().map(PathBuf::from).collect()
+    });
+    &PACKAGES
+}
+
+/// The program's last line names its offload runtime, which must be the installed one.
+#[track_caller]
+fn assert_served_from(prefix: &Path, run: Run) {
+    let outcome = without_llvm(run).succeeds();
+    let library = Path::new(outcome.stdout.lines().last().unwrap_or_default()).canonicalize();
+    assert_eq!(library.ok(), Some(prefix.join("lib/ferry/libomptarget.so.22.1")), "{outcome}");
+}
+
+fn assert_cmake_project_works(work: &Path, prefix: &Path) {
+    let script = r#"cmake -S app -B build -DCMAKE_C_COMPILER="$1" -DCMAKE_PREFIX_PATH="$2"
+                    cmake --build build && (cd build && ctest --output-on-failure --no-tests=error) && build/app"#;
+    assert_served_from(prefix, shell(script, [Path::new(CLANG), prefix]).in_folder(work));
+}
+
+fn assert_flags_work(work: &Path, prefix: &Path, print_flags: &str) {
+    let compile = format!("{CLANG} -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu app/app.c -o by-hand");
+    let script = format!(r#"eval "{compile} $({print_flags})" && ./by-hand"#);
+    assert_served_from(prefix, shell(&script, [prefix]).in_folder(work));
+}
+
+fn assert_run_works(prefix: &Path) {
+    for clang in [19, 22] {
+        let program = Source::new("cli/which_runtime.c").clang(clang).build();
+        assert_served_from(prefix, Run::new(prefix.join("bin/ferry")).arg("run").arg(program.path));
+    }
+}
+
+#[test]
+fn the_debian_package_serves_cmake_and_pkg_config() {
+    let (_folder, work) = workspace();
+    let deb = &packages()[0];
+    let fields = Run::new("dpkg-deb").arg("--field").arg(deb).succeeds().stdout;
+    assert!(fields.contains(&format!("Version: {VERSION}\n")) && fields.contains("libc6 (>= 2."), "{fields}");
+    shell(r#"dpkg-deb --raw-extract "$1" root && cd root && md5sum --quiet -c DEBIAN/md5sums"#, [deb])
+        .in_folder(&work)
+        .succeeds();
+    let prefix = work.join("root/usr");
+    let extras = ["man/man1/ferry.1.gz", "bash-completion/completions/ferry", "zsh/vendor-completions/_ferry"];
+    for file in extras.iter().chain(&["fish/vendor_completions.d/ferry.fish", "doc/ferry/copyright"]) {
+        assert!(fs::metadata(prefix.join("share").join(file)).is_ok_and(|file| file.len() > 0), "{file}");
+    }
+    for header in fs::read_dir(repository().join("include")).unwrap() {
+        assert!(prefix.join("include/ferry").join(header.unwrap().file_name()).is_file());
+    }
+    assert_cmake_project_works(&work, &prefix);
+    assert_flags_work(&work, &prefix, r#"PKG_CONFIG_PATH="$1/lib/pkgconfig" pkg-config --cflags --libs ferry"#);
+}
+
+#[test]
+fn the_tarball_works_wherever_it_is_moved() {
+    let (_folder, work) = workspace();
+    Run::new("tar").arg("xf").arg(&packages()[1]).in_folder(&work).succeeds();
+    let prefix = work.join("a user's tools");
+    fs::rename(work.join(format!("ferry-{VERSION}")), &prefix).unwrap();
+    assert_run_works(&prefix);
+    assert_flags_work(&work, &prefix, r#""$1/bin/ferry" flags"#);
+
+    let unusable = work.join("a:b");
+    fs::rename(prefix, &unusable).unwrap();
+    Run::new(unusable.join("bin/ferry")).args(["run", "true"]).fails_with(&["cannot take a path with :"]);
+}
+
+#[test]
+fn a_clone_installs_and_can_then_be_deleted() {
+    let (_folder, work) = workspace();
+    // The working tree as it is, committed or not.
+    let clone = r#"git init -q --bare origin.git
+                   git --git-dir=origin.git --work-tree="$1" add -A
+                   git --git-dir=origin.git --work-tree="$1" -c user.name=test -c user.email= commit -qm snapshot
+                   git clone -q "file://$PWD/origin.git" checkout"#;
+    shell(clone, [repository()]).env("GIT_CONFIG_GLOBAL", "/dev/null").in_folder(&work).succeeds();
+    // Starting from copies of the dependencies that Cargo has built saves a minute.
+    let seed = r#"to=$PWD/checkout/target/debug && mkdir -p "$to" && cd "$1"
+                  find .fingerprint build deps -maxdepth 1 -mindepth 1 ! -name 'ferry-*' ! -name '*omptarget*' \
+                    \( -type d -o -name 'lib*' \) -exec cp -a --parents -t "$to" {} +"#;
+    shell(seed, [ferry().parent().unwrap()]).in_folder(&work).succeeds();
+
+    let install = "checkout/scripts/install --prefix=installed --profile dev && rm -rf checkout origin.git";
+    let install = shell(install, [""; 0]).env_remove("CARGO_TARGET_DIR").env("CARGO_INCREMENTAL", "0");
+    install.timeout(Duration::from_secs(900)).in_folder(&work).succeeds();
+    assert_cmake_project_works(&work, &work.join("installed"));
+    assert_run_works(&work.join("installed"));
+}
+
+#[test]
+fn installing_again_leaves_a_running_jobs_library_alone() {
+    let script = r#"install() { "$1/scripts/install" --prefix here --built "$2"; }
+                    install "$@" && ln here/lib/ferry/libomptarget.so.22.1 in-use
+                    install "$@" && [ ! in-use -ef here/lib/ferry/libomptarget.so.22.1 ] && here/bin/ferry run true"#;
+    shell(script, [repository(), ferry().parent().unwrap()]).succeeds();
+}

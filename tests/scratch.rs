@@ -1,0 +1,57 @@
+//! The scratch arena in `ferry_scratch.h`, and its example.
+
+mod support;
+
+use support::{Run, Source, Target};
+
+fn case(name: &str) -> Run {
+    Source::new("scratch/arena.c").flags(["-Wextra"]).build().run().arg(name)
+}
+
+#[track_caller]
+fn assert_reports(name: &str, words: &[&str]) {
+    let outcome = case(name).succeeds();
+    outcome.assert(outcome.check_stderr(words));
+    assert_eq!(outcome.stderr.lines().count(), words.len(), "{outcome}");
+}
+
+#[test]
+fn threads_have_slices_of_their_own() {
+    assert_reports("slices", &[]);
+}
+
+#[test]
+fn frames_nest() {
+    assert_reports("frames", &[]);
+}
+
+#[test]
+fn overflow_is_reported_once() {
+    assert_reports("overflow", &["wanted 257 bytes and has 256", "wanted 18446744073709551615 bytes", "not reserved"]);
+}
+
+#[test]
+fn a_thread_without_a_slice_is_reported() {
+    assert_reports("threads", &["teams of 2 threads, but there are slices for 1 of 1", "nested parallel regions"]);
+}
+
+#[test]
+fn impossible_sizes_are_refused() {
+    assert_reports("bad_sizes", &["must be positive", "of 4611686014132420609 threads", "for each of 1 threads"]);
+}
+
+#[test]
+fn it_builds_and_runs_for_every_target_in_c_and_cpp() {
+    let gpus = Target::GPUS.into_iter().flat_map(|gpu| [("scratch/arena.c", gpu), ("scratch/arena.cpp", gpu)]);
+    for (file, target) in gpus.chain([("scratch/arena.cpp", Target::Cpu)]) {
+        let program = Source::new(file).target(target).flags(["-Wextra"]).build();
+        program.run().arg("frames").succeeds();
+        program.run().arg("overflow").succeeds();
+    }
+}
+
+#[test]
+fn the_example_is_right_all_three_ways() {
+    let outcome = Source::new("examples/convolution.c").build().run().args(["1001", "2", "2"]).succeeds();
+    assert_eq!(outcome.stdout.matches(", right\n").count(), 3, "{outcome}");
+}
