@@ -1,8 +1,18 @@
-//! `ferry profile`.
+//! `ferry profile`: `record` turns events into a [`Profile`], and `report` shows profiles to people.
+//!
+//! The two meet only in the saved format, so whatever a run can show, a later `ferry report` can too.
+
+pub mod format;
+mod record;
+pub mod report;
+
+pub use format::Profile;
+pub use record::{own_path, write_file};
 
 use crate::config::Config;
 use crate::event::Observer;
 
-pub fn observer(_config: &Config) -> Option<Box<dyn Observer>> {
-    None
+pub fn observer(config: &Config) -> Option<Box<dyn Observer>> {
+    let outputs = record::Outputs::new(config)?;
+    Some(Box::new(record::Profiler::start(outputs, config.profile_waste)))
 }

@@ -1,0 +1,263 @@
+//! Records a profile from the event stream.
+//!
+//! Each thread writes its own log, found through a thread-local that has no destructor. Logs and the
+//! recorder live for good, because events come from exit handlers and from threads that outlive
+//! them. Lock order: saving, then the list of threads, then threads' logs, then the catalog. A
+//! waste finder's lock is held alone. No lock is held while the device is asked anything.
+
+mod catalog;
+mod device;
+mod outputs;
+#[allow(unsafe_code)]
+mod rescue;
+mod save;
+mod serial;
+mod thread;
+mod timeline;
+mod waste;
+
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_utils::CachePadded;
+pub use outputs::{Outputs, own_path, write_file};
+
+use self::catalog::Catalog;
+use self::device::DeviceLog;
+use self::thread::{Origin, ThreadLog};
+use super::format::{EndedBy, Tally};
+use crate::event::{Allocation, ConstructKind, Context, DeviceView, Ending, Event, Movement, Observer};
+use crate::sync::lock;
+
+type SharedLog = &'static CachePadded<Mutex<ThreadLog>>;
+
+struct ThreadState {
+    log: Cell<Option<(&'static Recorder, SharedLog)>>,
+    /// This thread is exiting, and has done nothing since it saved the profile.
+    has_saved: Cell<bool>,
+}
+
+thread_local! {
+    static THIS_THREAD: ThreadState = const { ThreadState { log: Cell::new(None), has_saved: Cell::new(false) } };
+}
+
+pub struct Profiler(&'static Recorder);
+
+struct Recorder {
+    outputs: Outputs,
+    finds_waste: bool,
+    started: Instant,
+    started_on_wall: SystemTime,
+    /// The parent's recorder, in a forked child. Only its atomics are safe to read.
+    parent: Option<&'static Recorder>,
+    unloads: AtomicU64,
+    catalog: Mutex<Catalog>,
+    devices: OnceLock<Box<[OnceLock<CachePadded<DeviceLog>>]>>,
+    /// Each log, with the address of its thread's `THIS_THREAD`.
+    threads: Mutex<Vec<(usize, SharedLog)>>,
+    signals_guarded: Once,
+    /// How the process ended, as last saved.
+    saved: Mutex<Option<EndedBy>>,
+}
+
+impl Profiler {
+    pub fn start(outputs: Outputs, finds_waste: bool) -> Self {
+        Self::after(None, outputs, finds_waste)
+    }
+
+    fn after(parent: Option<&'static Recorder>, outputs: Outputs, finds_waste: bool) -> Self {
+        Self(Box::leak(Box::new(Recorder {
+            finds_waste: finds_waste && outputs.can_hold_waste(),
+            outputs,
+            started: Instant::now(),
+            started_on_wall: SystemTime::now(),
+            parent,
+            unloads: AtomicU64::new(0),
+            catalog: Mutex::default(),
+            devices: OnceLock::new(),
+            threads: Mutex::default(),
+            signals_guarded: Once::new(),
+            saved: Mutex::default(),
+        })))
+    }
+}
+
+impl Observer for Profiler {
+    fn observe(&self, context: Context<'_>, event: &Event<'_>) {
+        match event {
+            Event::Entered(_) if !self.0.finds_waste => {}
+            Event::Leaving(_) | Event::Updating(_) | Event::Awaited => {}
+            Event::DeviceStarted | Event::DeviceStopped | Event::ImageLoaded { .. } => {}
+            Event::ImageUnloaded { .. } => _ = self.0.unloads.fetch_add(1, Ordering::Release),
+            _ => self.0.record(context, event),
+        }
+    }
+
+    fn end(&self, ending: Ending) {
+        match ending {
+            Ending::Exit => self.0.save_at_exit(),
+            Ending::Fatal => self.0.save(EndedBy::FatalError),
+        }
+    }
+
+    fn for_forked_child(&self) -> Option<Box<dyn Observer>> {
+        let mut outputs = self.0.outputs.clone();
+        outputs.forked = true;
+        Some(Box::new(Self::after(Some(self.0), outputs, self.0.finds_waste)))
+    }
+}
+
+impl Recorder {
+    #[inline]
+    fn now(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+
+    #[inline(never)]
+    fn record(&'static self, Context { device: view, construct }: Context<'_>, event: &Event<'_>) {
+        let Some(device) = self.device(view) else { return };
+        if let Some(waste) = &device.waste {
+            waste.track_use(construct, event);
+        }
+        let Some(construct) = construct else { return };
+        let origin = Origin { construct, device: device.number };
+        let step = Step { recorder: self, view, device, origin };
+        match event {
+            Event::ConstructBegin { kernel, .. } => self.log().begin(origin, *kernel, self.now()),
+            Event::ConstructEnd => self.log().end(origin, self.now()),
+            Event::KernelBegin(_) => self.log().begin_kernel(origin, self.now()),
+            Event::KernelEnd { device_time, .. } => self.log().end_kernel(origin, *device_time, self.now()),
+            Event::TransferBegin(movement) => step.begin_transfer(movement),
+            Event::TransferEnd { movement, device_time } => step.end_transfer(movement, *device_time),
+            Event::Allocated { allocation, reused, took } => step.allocated(allocation, *reused, *took),
+            Event::Freed(allocation) => step.freed(allocation),
+            Event::Filled { .. } => self.log().untimed_call(origin),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn device(&'static self, view: &dyn DeviceView) -> Option<&'static DeviceLog> {
+        let all = self.devices.get_or_init(|| (0..=view.device_count()).map(|_| OnceLock::new()).collect());
+        let number = view.number().0 as usize;
+        let log = all.get(number)?.get_or_init(|| {
+            self.signals_guarded.call_once(|| rescue::on_fatal_signal(|signal| self.save(EndedBy::Signal(signal))));
+            DeviceLog::new(view, self.inherited_bytes(number), self.finds_waste).into()
+        });
+        Some(log)
+    }
+
+    fn inherited_bytes(&self, device: usize) -> u64 {
+        let Some(parent) = self.parent else { return 0 };
+        let log = parent.devices.get().and_then(|all| all.get(device)?.get());
+        log.map_or_else(|| parent.inherited_bytes(device), |log| log.bytes_in_use())
+    }
+
+    /// The calling thread's log.
+    #[inline]
+    fn log(&'static self) -> MutexGuard<'static, ThreadLog> {
+        let mut log = lock(THIS_THREAD.with(|this| {
+            if this.has_saved.replace(false) {
+                rescue::after_this_exit_handler(save::save_again);
+            }
+            match this.log.get() {
+                Some((owner, log)) if ptr::eq(owner, self) => log,
+                _ => self.adopt(this),
+            }
+        }));
+        log.note_unloads(self.unloads.load(Ordering::Acquire));
+        log
+    }
+
+    /// A thread whose `THIS_THREAD` lies where an earlier one's did has outlived it, and carries on
+    /// its log. So a program that starts threads without end does not grow ours without end.
+    #[cold]
+    fn adopt(&'static self, this: &ThreadState) -> SharedLog {
+        let (address, mut threads) = (ptr::from_ref(this).addr(), lock(&self.threads));
+        let log = threads.iter().find(|(known, _)| *known == address).map(|(_, log)| *log).unwrap_or_else(|| {
+            let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default().trim_end().into();
+            let log = Box::leak(Box::new(Mutex::new(ThreadLog::new(threads.len(), name, &self.catalog)).into()));
+            threads.push((address, log));
+            log
+        });
+        this.log.set(Some((self, log)));
+        log
+    }
+}
+
+/// An event that concerns both the thread's log and the search for waste.
+struct Step<'a> {
+    recorder: &'static Recorder,
+    view: &'a dyn DeviceView,
+    device: &'a DeviceLog,
+    origin: Origin<'a>,
+}
+
+impl Step<'_> {
+    fn begin_transfer(&self, movement: &Movement) {
+        let Self { recorder, view, device, origin } = *self;
+        let start = recorder.now();
+        let suspicion = device.waste.as_ref().and_then(|waste| waste.before_transfer(view, origin.construct, movement));
+        let mut log = recorder.log();
+        let mut now = start;
+        if suspicion.is_some() {
+            now = recorder.now();
+            log.compared(origin, start, now);
+        }
+        log.suspicion = suspicion;
+        log.begin_transfer(now);
+    }
+
+    fn end_transfer(&self, movement: &Movement, device_time: Option<Duration>) {
+        let Self { recorder, device, origin, .. } = *self;
+        let (now, mut log) = (recorder.now(), recorder.log());
+        let (subject, ns) = log.end_transfer(origin, movement, device_time, now);
+        let (Some(waste), Some(suspicion)) = (&device.waste, log.suspicion.take()) else { return };
+        let could_overlap = !origin.construct.asynchronous && !log.is_nested();
+        let in_turn = could_overlap.then(|| log.serial_run.extend(device.number, movement, subject.region, ns, now));
+        drop(log);
+
+        if let Some((earlier, saved_ns)) = in_turn.flatten() {
+            waste.ran_in_turn(subject, earlier, Tally::one(movement.len, saved_ns));
+        }
+        waste.after_transfer(origin.construct, movement, suspicion, subject, ns);
+        recorder.log().compared(origin, now, recorder.now());
+    }
+
+    fn allocated(&self, allocation: &Allocation, reused: bool, took: Duration) {
+        let Self { recorder, view, device, origin } = *self;
+        let (ns, now) = (took.as_nanos() as u64, recorder.now());
+        if !reused {
+            device.note_growth(view);
+        }
+        let mut log = recorder.log();
+        let subject = log.subject(origin, allocation.name);
+        log.allocated(origin, subject, allocation.len, reused, ns, now);
+        log.memory_in_use(device.number, device.change_use(allocation.len as i64), now);
+        drop(log);
+        if let Some(waste) = self.waste_finder_for(allocation) {
+            waste.allocated(origin.construct, allocation, subject, ns);
+        }
+    }
+
+    /// The allocation's name is not read: the library that mapped it may be closed by now.
+    fn freed(&self, allocation: &Allocation) {
+        let Self { recorder, view, device, origin } = *self;
+        let now = recorder.now();
+        let compared = self.waste_finder_for(allocation).is_some_and(|it| it.freed(view, origin.construct, allocation));
+        let mut log = recorder.log();
+        log.untimed_call(origin);
+        log.memory_in_use(device.number, device.change_use(-(allocation.len as i64)), now);
+        if compared {
+            log.compared(origin, now, recorder.now());
+        }
+    }
+
+    fn waste_finder_for(&self, allocation: &Allocation) -> Option<&waste::WasteFinder> {
+        let is_routine = matches!(self.origin.construct.kind, ConstructKind::Routine(_));
+        self.device.waste.as_ref().filter(|_| !is_routine && waste::is_worth_watching(allocation.len))
+    }
+}

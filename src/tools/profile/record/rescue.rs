@@ -1,0 +1,117 @@
+//! Saves the profile when the process ends in a way that the runtime does not see.
+//!
+//! A signal handler can do almost nothing safely, so it only wakes a thread that saves and then
+//! lets the signal take its course. Signals that the program handles or ignores are left alone.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::{mem, ptr, thread};
+
+/// The thread that gets one of these cannot go on.
+const FAULTS: [c_int; 5] = [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+/// Ctrl-C, a lost terminal or reader, and batch systems' time limits.
+const REQUESTS: [c_int; 5] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGPIPE, libc::SIGXCPU];
+
+/// How long a faulting thread waits, in case the saver needs a lock that it holds.
+const PATIENCE_SECONDS: u32 = 10;
+
+/// The process that has a saver thread. A forked child inherits the handlers but not the thread.
+static GUARDED_PROCESS: AtomicU32 = AtomicU32::new(0);
+/// The first signal caught, and the futex that the saver sleeps on.
+static CAUGHT: AtomicI32 = AtomicI32::new(0);
+
+/// Calls `save` with the signal's number before a signal kills the process.
+pub fn on_fatal_signal(save: impl FnOnce(i32) + Send + 'static) {
+    CAUGHT.store(0, Ordering::SeqCst);
+    let saver = move || {
+        let signal = wait_for_signal();
+        save(signal);
+        die(signal);
+    };
+    if with_signals_blocked(|| thread::Builder::new().name("ferry-profile".into()).spawn(saver)).is_ok() {
+        GUARDED_PROCESS.store(std::process::id(), Ordering::SeqCst);
+        FAULTS.into_iter().chain(REQUESTS).for_each(catch_if_fatal);
+    }
+}
+
+/// Keeps a process that was told to die from exiting normally while its profile is saved.
+pub fn wait_if_dying() {
+    if GUARDED_PROCESS.load(Ordering::SeqCst) == std::process::id() && CAUGHT.load(Ordering::SeqCst) != 0 {
+        thread::sleep(std::time::Duration::from_secs(PATIENCE_SECONDS.into()));
+    }
+}
+
+/// During exit, runs `handler` as soon as the exit handler under way has returned.
+pub fn after_this_exit_handler(handler: extern "C" fn()) {
+    // SAFETY: the library is never unloaded, so the function outlives the registration.
+    unsafe { libc::atexit(handler) };
+}
+
+fn catch_if_fatal(signal: c_int) {
+    // SAFETY: zero is a valid `sigaction`, and `handle` makes only async-signal-safe calls.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        if libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL {
+            action.sa_sigaction = handle as extern "C" fn(c_int) as usize;
+            action.sa_flags = libc::SA_RESTART | libc::SA_ONSTACK;
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+    }
+}
+
+extern "C" fn handle(signal: c_int) {
+    if GUARDED_PROCESS.load(Ordering::SeqCst) == std::process::id() {
+        let _ = CAUGHT.compare_exchange(0, signal, Ordering::SeqCst, Ordering::SeqCst);
+        futex(libc::FUTEX_WAKE, 1);
+        // Going on lets this thread release the locks that the saver needs.
+        if REQUESTS.contains(&signal) {
+            return;
+        }
+        // SAFETY: `sleep` has no preconditions and is async-signal-safe.
+        unsafe { libc::sleep(PATIENCE_SECONDS) };
+    }
+    die(signal);
+}
+
+fn wait_for_signal() -> c_int {
+    loop {
+        match CAUGHT.load(Ordering::SeqCst) {
+            0 => futex(libc::FUTEX_WAIT, 0),
+            signal => return signal,
+        }
+    }
+}
+
+fn futex(operation: c_int, value: i32) {
+    let (operation, no_timeout) = (operation | libc::FUTEX_PRIVATE_FLAG, ptr::null::<libc::timespec>());
+    // SAFETY: the word is a static one, and neither operation writes memory.
+    unsafe { libc::syscall(libc::SYS_futex, CAUGHT.as_ptr(), operation, value, no_timeout) };
+}
+
+/// Gives `signal` its default effect, on this thread and at once.
+fn die(signal: c_int) {
+    // SAFETY: the set is initialised before use, and every call is async-signal-safe.
+    unsafe {
+        let mut only: libc::sigset_t = mem::zeroed();
+        libc::sigemptyset(&mut only);
+        libc::sigaddset(&mut only, signal);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, ptr::null_mut());
+        libc::raise(signal);
+    }
+}
+
+/// A thread started inside `start` takes none of the program's signals.
+fn with_signals_blocked<R>(start: impl FnOnce() -> R) -> R {
+    // SAFETY: both sets are filled in by the calls that come before their use.
+    let before = unsafe {
+        let (mut all, mut before): (libc::sigset_t, libc::sigset_t) = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        before
+    };
+    let started = start();
+    // SAFETY: `before` is the mask that this thread had.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+    started
+}

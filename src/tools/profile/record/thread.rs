@@ -1,0 +1,320 @@
+//! What one thread has done: exact totals, the constructs under way, and its timeline.
+//!
+//! Only its own thread writes a log, so the lock around it is contended only while a profile is
+//! saved. Once a site and a name have been seen, recording them allocates nothing.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::catalog::{Catalog, Subject};
+use super::serial::SerialRun;
+use super::timeline::Timeline;
+use super::waste::Suspicion;
+use crate::event::{Construct, ConstructKind, Direction, Movement};
+use crate::source::{Name, Site};
+use crate::sync::lock;
+use crate::tools::profile::format::{Activity, MemorySample, Process, RegionTotals, Span, Tally, VariableTotals};
+
+/// Shorter comparisons would only crowd the timeline.
+const SHORTEST_COMPARISON_NS: u64 = 2000;
+
+/// The construct that an event belongs to, and its device.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub construct: &'a Construct,
+    pub device: u32,
+}
+
+/// What tells regions apart, without reading their text.
+#[derive(PartialEq, Eq, Hash)]
+struct RegionSource {
+    site: Site,
+    kernel: usize,
+    kind: ConstructKind,
+    asynchronous: bool,
+    device: u32,
+}
+
+/// A construct under way.
+struct Frame {
+    id: u64,
+    region: u32,
+    device: u32,
+    start: u64,
+    /// When this thread last finished something for it.
+    progress: u64,
+    /// The log's `comparing_ns` at the start.
+    comparing_ns: u64,
+    kernel_start: Option<u64>,
+    /// An issued transfer ends on a worker, and this thread never hears of it again.
+    may_end_elsewhere: bool,
+}
+
+pub struct ThreadLog {
+    name: String,
+    catalog: &'static Mutex<Catalog>,
+    /// The number of libraries closed when the two maps below were last emptied.
+    unloads: u64,
+    region_numbers: FxHashMap<RegionSource, u32>,
+    variable_numbers: FxHashMap<(u32, Name), u32>,
+    regions: Vec<RegionTotals>,
+    variables: Vec<VariableTotals>,
+    comparing_ns: u64,
+    open: Vec<Frame>,
+    transfer_start: u64,
+    /// What was learned before the transfer under way.
+    pub suspicion: Option<Suspicion>,
+    pub serial_run: SerialRun,
+    timeline: Timeline,
+}
+
+impl ThreadLog {
+    pub fn new(index: usize, name: String, catalog: &'static Mutex<Catalog>) -> Self {
+        Self {
+            name,
+            catalog,
+            unloads: 0,
+            region_numbers: FxHashMap::default(),
+            variable_numbers: FxHashMap::default(),
+            regions: Vec::new(),
+            variables: Vec::new(),
+            comparing_ns: 0,
+            open: Vec::new(),
+            transfer_start: 0,
+            suspicion: None,
+            serial_run: SerialRun::default(),
+            timeline: Timeline::for_thread(index),
+        }
+    }
+
+    /// A closed library's addresses may come back with other text behind them.
+    #[inline]
+    pub fn note_unloads(&mut self, unloads: u64) {
+        if std::mem::replace(&mut self.unloads, unloads) != unloads {
+            self.region_numbers.clear();
+            self.variable_numbers.clear();
+        }
+    }
+
+    /// Whether the construct under way was reached from inside a kernel.
+    pub fn is_nested(&self) -> bool {
+        self.open.iter().any(|frame| frame.kernel_start.is_some())
+    }
+
+    pub fn begin(&mut self, origin: Origin<'_>, kernel: Option<&str>, now: u64) {
+        // Constructs nest only inside kernels, so any other that is still open was handed on.
+        while self.open.last().is_some_and(|frame| frame.kernel_start.is_none()) {
+            self.close_innermost();
+        }
+        let Origin { construct, device } = origin;
+        let region = self.number_region(origin, kernel);
+        self.regions[region as usize].count += 1;
+        self.open.push(Frame {
+            id: construct.id,
+            region,
+            device,
+            start: now,
+            progress: now,
+            comparing_ns: self.comparing_ns,
+            kernel_start: None,
+            may_end_elsewhere: construct.asynchronous && construct.kind != ConstructKind::Target,
+        });
+    }
+
+    pub fn end(&mut self, origin: Origin<'_>, now: u64) {
+        if let Some(depth) = self.open.iter().rposition(|frame| frame.id == origin.construct.id) {
+            self.open[depth].progress = now;
+            while self.open.len() > depth {
+                self.close_innermost();
+            }
+        }
+    }
+
+    fn close_innermost(&mut self) {
+        let Some(frame) = self.open.pop() else { return };
+        self.regions[frame.region as usize].ns += self.own_time(&frame, frame.progress);
+        self.timeline.add(frame.span(Activity::Construct, frame.start, frame.progress));
+    }
+
+    fn own_time(&self, frame: &Frame, end: u64) -> u64 {
+        (end - frame.start).saturating_sub(self.comparing_ns - frame.comparing_ns)
+    }
+
+    pub fn begin_kernel(&mut self, origin: Origin<'_>, now: u64) {
+        if let Some(frame) = self.frame(origin) {
+            frame.kernel_start = Some(now);
+        }
+    }
+
+    pub fn end_kernel(&mut self, origin: Origin<'_>, device_time: Option<Duration>, now: u64) {
+        let Some(frame) = self.frame(origin) else { return };
+        let Some(began) = frame.kernel_start.take() else { return };
+        frame.progress = now;
+        let (start, ns) = placed(began, now, device_time);
+        let span = frame.span(Activity::Kernel, start, now);
+        self.regions[span.region as usize] +=
+            RegionTotals { kernels: 1, kernel_ns: ns, longest_kernel_ns: ns, ..RegionTotals::default() };
+        self.timeline.add(span);
+    }
+
+    pub fn begin_transfer(&mut self, now: u64) {
+        self.transfer_start = now;
+    }
+
+    /// Returns whose transfer it was, and its time.
+    pub fn end_transfer(
+        &mut self,
+        origin: Origin<'_>,
+        movement: &Movement,
+        device_time: Option<Duration>,
+        now: u64,
+    ) -> (Subject, u64) {
+        let subject = self.subject(origin, movement.name);
+        let (start, ns) = placed(self.transfer_start, now, device_time);
+        let totals = &mut self.variables[subject.variable as usize];
+        let (activity, tally) = match movement.direction {
+            Direction::ToDevice => (Activity::ToDevice, &mut totals.to_device),
+            Direction::FromDevice => (Activity::FromDevice, &mut totals.from_device),
+            Direction::FromPeer(_) => (Activity::FromPeer, &mut totals.from_peer),
+        };
+        *tally += Tally::one(movement.len, ns);
+        self.timeline.add(item_span(activity, origin, subject, start..now, movement.len));
+        self.advance(origin, subject.region, now - self.transfer_start, now);
+        (subject, ns)
+    }
+
+    pub fn allocated(&mut self, origin: Origin<'_>, subject: Subject, bytes: usize, reused: bool, ns: u64, now: u64) {
+        let totals = &mut self.variables[subject.variable as usize];
+        totals.allocations += Tally::one(bytes, ns);
+        totals.pool_hits += u64::from(reused);
+        if !reused {
+            // The event may come well after the allocation, but no two are drawn over each other.
+            let earliest = self.frame(origin).map_or(0, |frame| frame.progress);
+            let start = now.saturating_sub(ns).max(earliest);
+            self.timeline.add(item_span(Activity::Allocation, origin, subject, start..now, bytes));
+        }
+        self.advance(origin, subject.region, ns, now);
+    }
+
+    /// A routine that the events do not time.
+    pub fn untimed_call(&mut self, origin: Origin<'_>) {
+        if let ConstructKind::Routine(_) = origin.construct.kind {
+            let region = self.region(origin);
+            self.regions[region as usize].count += 1;
+        }
+    }
+
+    pub fn memory_in_use(&mut self, device: u32, bytes: u64, time: u64) {
+        self.timeline.add_memory(MemorySample { time, device, bytes });
+    }
+
+    /// Time that the search for waste took, which is not the program's.
+    pub fn compared(&mut self, origin: Origin<'_>, start: u64, now: u64) {
+        self.comparing_ns += now - start;
+        if let Some(frame) = self.frame(origin) {
+            frame.progress = now;
+            let span = frame.span(Activity::Comparing, start, now);
+            if span.ns >= SHORTEST_COMPARISON_NS {
+                self.timeline.add(span);
+            }
+        }
+    }
+
+    /// A routine, or a worker's part of an issued transfer, has no frame here to measure its time.
+    fn advance(&mut self, origin: Origin<'_>, region: u32, ns: u64, now: u64) {
+        match self.frame(origin) {
+            Some(frame) => frame.progress = now,
+            None => {
+                self.regions[region as usize].ns += ns;
+                self.untimed_call(origin);
+            }
+        }
+    }
+
+    #[inline]
+    fn frame(&mut self, origin: Origin<'_>) -> Option<&mut Frame> {
+        let is_routine = matches!(origin.construct.kind, ConstructKind::Routine(_));
+        self.open.iter_mut().rfind(|frame| !is_routine && frame.id == origin.construct.id)
+    }
+
+    fn region(&mut self, origin: Origin<'_>) -> u32 {
+        self.frame(origin).map(|frame| frame.region).unwrap_or_else(|| self.number_region(origin, None))
+    }
+
+    fn number_region(&mut self, Origin { construct, device }: Origin<'_>, kernel: Option<&str>) -> u32 {
+        let Construct { site, kind, asynchronous, .. } = *construct;
+        let symbol = kernel.map_or(0, |symbol| symbol.as_ptr().addr());
+        let source = RegionSource { site, kernel: symbol, kind, asynchronous, device };
+        *self.region_numbers.entry(source).or_insert_with(|| {
+            let region = lock(self.catalog).region(construct, kernel, device);
+            make_room(&mut self.regions, region)
+        })
+    }
+
+    pub fn subject(&mut self, origin: Origin<'_>, name: Name) -> Subject {
+        let region = self.region(origin);
+        let variable = *self.variable_numbers.entry((region, name)).or_insert_with(|| {
+            let variable = lock(self.catalog).variable(name, region);
+            make_room(&mut self.variables, variable)
+        });
+        Subject { region, variable }
+    }
+
+    /// Adds this thread to `process`, whose tables cover every number given out so far. What is
+    /// under way counts up to the process's end.
+    pub fn save_into(&self, process: &mut Process) {
+        let now = process.ns;
+        process.comparing_ns += self.comparing_ns;
+        process.regions.iter_mut().zip(&self.regions).for_each(|(region, more)| region.totals += *more);
+        process.variables.iter_mut().zip(&self.variables).for_each(|(variable, more)| variable.totals += *more);
+        let mut thread = self.timeline.saved();
+        thread.name.clone_from(&self.name);
+        for frame in &self.open {
+            let totals = &mut process.regions[frame.region as usize].totals;
+            let end = if frame.may_end_elsewhere { frame.progress } else { now };
+            totals.ns += self.own_time(frame, end);
+            thread.spans.push(frame.span(Activity::Construct, frame.start, end));
+            thread.unfinished.extend((!frame.may_end_elsewhere).then_some(frame.region));
+            if let Some(start) = frame.kernel_start {
+                let ns = now - start;
+                *totals += RegionTotals { kernels: 1, kernel_ns: ns, longest_kernel_ns: ns, ..RegionTotals::default() };
+                thread.spans.push(frame.span(Activity::Kernel, start, now));
+            }
+        }
+        process.threads.push(thread);
+    }
+}
+
+impl Frame {
+    fn span(&self, activity: Activity, start: u64, end: u64) -> Span {
+        Span { activity, device: self.device, start, ns: end - start, region: self.region, variable: None, bytes: 0 }
+    }
+}
+
+fn item_span(activity: Activity, origin: Origin<'_>, subject: Subject, time: std::ops::Range<u64>, len: usize) -> Span {
+    let (region, variable) = (subject.region, Some(subject.variable));
+    Span {
+        activity,
+        device: origin.device,
+        start: time.start,
+        ns: time.end - time.start,
+        region,
+        variable,
+        bytes: len as u64,
+    }
+}
+
+/// The start and length of work that the host saw during `began..now`. The device's clock gives
+/// only a length, and the work ended just before the host's wait did.
+#[inline]
+fn placed(began: u64, now: u64, device_time: Option<Duration>) -> (u64, u64) {
+    let ns = device_time.map_or(now - began, |time| time.as_nanos() as u64);
+    (now.saturating_sub(ns).max(began), ns)
+}
+
+fn make_room<T: Default + Clone>(totals: &mut Vec<T>, number: u32) -> u32 {
+    totals.resize(totals.len().max(number as usize + 1), T::default());
+    number
+}

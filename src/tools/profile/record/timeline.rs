@@ -1,0 +1,204 @@
+//! One thread's timeline, in bounded memory.
+//!
+//! Recording is a push. A full timeline keeps its start, its latest stretch and its longest spans,
+//! and folds the rest into counts and busy time per stretch, so nothing that ran looks idle. A span
+//! is no longer than the one around it, so dropping by length never orphans a nested one.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::tools::profile::format::{Activity, Fold, MemorySample, Span, Thread};
+
+pub struct Timeline {
+    capacity: usize,
+    spans: Vec<Span>,
+    folded_below_ns: u64,
+    /// Folds by stretch, device and activity. A stretch is `1 << stretch_bits` nanoseconds.
+    folds: FxHashMap<(u64, u32, Activity), Fold>,
+    stretch_bits: u32,
+    memory: Vec<MemorySample>,
+    /// As `stretch_bits`, for `memory`; zero until it is first thinned.
+    memory_bits: u32,
+}
+
+impl Timeline {
+    /// Early threads, the main one first, get the most room: 2.5 MiB, and 25 MiB for a hundred.
+    pub fn for_thread(index: usize) -> Self {
+        Self::with_capacity((65_536 / (index + 1)).max(4096))
+    }
+
+    fn with_capacity(capacity: usize) -> Self {
+        Self {
+            capacity,
+            spans: Vec::with_capacity(capacity),
+            folded_below_ns: 0,
+            folds: FxHashMap::default(),
+            stretch_bits: 0,
+            memory: Vec::with_capacity(capacity / 4),
+            memory_bits: 0,
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, span: Span) {
+        if self.spans.len() == self.capacity {
+            self.thin_spans(span.start + span.ns);
+        }
+        self.spans.push(span);
+    }
+
+    #[inline]
+    pub fn add_memory(&mut self, sample: MemorySample) {
+        if self.memory.len() >= self.capacity / 4 {
+            self.thin_memory(sample.time);
+        }
+        self.memory.push(sample);
+    }
+
+    /// Folds at least half of the spans between the first and the last eighth.
+    #[cold]
+    fn thin_spans(&mut self, now: u64) {
+        self.widen_stretches(now);
+        let middle = self.capacity / 8..self.capacity - self.capacity / 8;
+        self.folded_below_ns = self.folded_below_ns.max(above_median(&self.spans[middle.clone()]));
+        let mut kept = middle.start;
+        for index in middle.clone() {
+            let span = self.spans[index];
+            if span.ns < self.folded_below_ns {
+                let Span { activity, device, start, ns, .. } = span;
+                self.fold(Fold { activity, device, start, ns, count: 1, busy_ns: ns });
+            } else {
+                self.spans[kept] = span;
+                kept += 1;
+            }
+        }
+        self.spans.drain(kept..middle.end);
+    }
+
+    fn widen_stretches(&mut self, now: u64) {
+        let bits = bit_length(now / (self.capacity as u64 / 64));
+        if bits > self.stretch_bits {
+            self.stretch_bits = bits;
+            std::mem::take(&mut self.folds).into_values().for_each(|fold| self.fold(fold));
+        }
+    }
+
+    #[inline]
+    fn fold(&mut self, more: Fold) {
+        let key = (more.start >> self.stretch_bits, more.device, more.activity);
+        let fold = self.folds.entry(key).or_insert(Fold { count: 0, busy_ns: 0, ..more });
+        let end = (fold.start + fold.ns).max(more.start + more.ns);
+        fold.start = fold.start.min(more.start);
+        fold.ns = end - fold.start;
+        fold.count += more.count;
+        fold.busy_ns += more.busy_ns;
+    }
+
+    /// Keeps each device's highest and last sample in each stretch, so peaks and plateaus stay true.
+    #[cold]
+    fn thin_memory(&mut self, now: u64) {
+        self.memory_bits = self.memory_bits.max(bit_length(now / (self.capacity as u64 / 16)).max(1));
+        loop {
+            let mut kept = Vec::with_capacity(self.capacity / 4);
+            for stretch in self.memory.chunk_by(|a, b| a.time >> self.memory_bits == b.time >> self.memory_bits) {
+                kept.extend(highest_and_last(stretch).into_iter().map(|index| stretch[index]));
+            }
+            self.memory = kept;
+            if self.memory.len() <= self.capacity / 8 || now >> self.memory_bits == 0 {
+                return;
+            }
+            self.memory_bits += 1;
+        }
+    }
+
+    pub fn saved(&self) -> Thread {
+        let mut folds: Vec<_> = self.folds.values().copied().collect();
+        folds.sort_unstable_by_key(|fold| (fold.start, fold.device, fold.activity));
+        Thread {
+            spans: self.spans.clone(),
+            folded_below_ns: self.folded_below_ns,
+            folds,
+            memory: self.memory.clone(),
+            memory_thinned: self.memory_bits != 0,
+            ..Thread::default()
+        }
+    }
+}
+
+fn bit_length(value: u64) -> u32 {
+    u64::BITS - value.leading_zeros()
+}
+
+/// The least power of two that at least half of the spans are shorter than.
+fn above_median(spans: &[Span]) -> u64 {
+    let mut by_length = [0; u64::BITS as usize + 1];
+    for span in spans {
+        by_length[bit_length(span.ns) as usize] += 1;
+    }
+    let mut shorter = 0;
+    let too_few = by_length.iter().take_while(|&count| {
+        shorter += count;
+        2 * shorter < spans.len()
+    });
+    1 << too_few.count()
+}
+
+fn highest_and_last(samples: &[MemorySample]) -> SmallVec<[usize; 16]> {
+    let mut by_device = SmallVec::<[[usize; 2]; 8]>::new();
+    for (index, sample) in samples.iter().enumerate() {
+        match by_device.iter_mut().find(|[highest, _]| samples[*highest].device == sample.device) {
+            Some([highest, last]) => {
+                *highest = if sample.bytes > samples[*highest].bytes { index } else { *highest };
+                *last = index;
+            }
+            None => by_device.push([index; 2]),
+        }
+    }
+    let mut indexes: SmallVec<_> = by_device.into_iter().flatten().collect();
+    indexes.sort_unstable();
+    indexes.dedup();
+    indexes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CAPACITY: usize = 1024;
+
+    fn kernel(start: u64, ns: u64) -> Span {
+        Span { activity: Activity::Kernel, device: (start % 3) as u32, start, ns, region: 0, variable: None, bytes: 0 }
+    }
+
+    #[test]
+    fn a_long_run_keeps_its_ends_its_outlier_and_its_totals() {
+        let mut timeline = Timeline::with_capacity(CAPACITY);
+        let all: Vec<_> =
+            (0..100_000).map(|step| kernel(step * 1000, if step == 54_321 { 900 } else { 10 + step % 50 })).collect();
+        all.iter().for_each(|span| timeline.add(*span));
+
+        let Thread { spans, folds, folded_below_ns, .. } = timeline.saved();
+        assert!(spans.len() <= CAPACITY && folds.len() <= CAPACITY / 16, "{} and {}", spans.len(), folds.len());
+        assert_eq!(folded_below_ns, 64);
+        assert!(spans.starts_with(&all[..CAPACITY / 8]) && spans.ends_with(&all[all.len() - CAPACITY / 8..]));
+        assert!(spans.contains(&all[54_321]));
+        let busy = |spans: &[Span]| spans.iter().map(|span| span.ns).sum::<u64>();
+        assert_eq!(spans.len() as u64 + folds.iter().map(|fold| fold.count).sum::<u64>(), 100_000);
+        assert_eq!(busy(&spans) + folds.iter().map(|fold| fold.busy_ns).sum::<u64>(), busy(&all));
+    }
+
+    #[test]
+    fn thinned_memory_keeps_each_devices_peak_and_last_level() {
+        let mut timeline = Timeline::with_capacity(CAPACITY);
+        let peak = MemorySample { time: 7000, device: 1, bytes: 1 << 30 };
+        let last = MemorySample { time: 7001, device: 1, bytes: 5 };
+        for time in 0..100_000 {
+            let other = MemorySample { time, device: 0, bytes: time % 7 };
+            timeline.add_memory([peak, last].into_iter().find(|sample| sample.time == time).unwrap_or(other));
+        }
+        let saved = timeline.saved();
+        assert!(saved.memory_thinned && saved.memory.len() <= CAPACITY / 4);
+        assert!(saved.memory.contains(&peak) && saved.memory.contains(&last));
+        assert!(saved.memory.is_sorted_by_key(|sample| sample.time));
+    }
+}

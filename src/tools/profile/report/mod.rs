@@ -1,0 +1,17 @@
+//! Shows a profile as text, as a trace for Perfetto and as a web page.
+//!
+//! Names come from the profiled program or from a file, so each form escapes them in one place.
+
+mod advice;
+mod lanes;
+mod overview;
+mod page;
+mod summary;
+mod tables;
+mod totals;
+mod trace;
+mod units;
+
+pub use page::write_page;
+pub use summary::{Detail, summary};
+pub use trace::write_trace;

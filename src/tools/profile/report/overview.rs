@@ -1,0 +1,115 @@
+//! The headline figures of a profile, and what a reader must know to trust them.
+
+use serde::Serialize;
+
+use super::totals::{Totals, Work, process_name};
+use super::units;
+use crate::tools::profile::format::{EndedBy, Process, Profile, WasteSearch};
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub program: String,
+    pub headline: String,
+    pub parts: [Part; 4],
+    /// How processes ended, where they did not exit.
+    pub failures: Vec<String>,
+    pub notes: Vec<String>,
+    /// What to say in place of findings, if there are none.
+    pub no_waste: &'static str,
+}
+
+/// A share of the time in constructs.
+#[derive(Serialize)]
+pub struct Part {
+    pub name: &'static str,
+    pub ns: u64,
+    pub time: String,
+    pub share: String,
+    pub detail: String,
+}
+
+pub fn overview(profile: &Profile, totals: &Totals<'_>) -> Overview {
+    let processes = &profile.processes;
+    let mut programs: Vec<_> = processes.iter().map(|process| process.program.as_str()).collect();
+    programs.sort_unstable();
+    programs.dedup();
+    let longest = units::time(processes.iter().map(|process| process.ns).max().unwrap_or(0));
+    let offloading = units::time(totals.all.region.ns);
+    let headline = match (processes.len(), processes.iter().map(|process| process.threads.len()).sum()) {
+        (0 | 1, 0 | 1) => format!("{offloading} offloading in a run of {longest}"),
+        (1, threads) => format!("{offloading} offloading, summed over {threads} threads, in a run of {longest}"),
+        (many, _) => format!("{offloading} offloading, summed over {many} processes, in a run of {longest}"),
+    };
+    let searched = processes.iter().any(|process| process.waste_search != WasteSearch::Off);
+    Overview {
+        program: programs.join(", "),
+        headline,
+        parts: parts(&totals.all),
+        failures: processes.iter().filter_map(|process| failure(profile, process, totals)).collect(),
+        notes: notes(processes, totals),
+        no_waste: if searched { "No waste found." } else { "The search for waste was off." },
+    }
+}
+
+fn parts(work @ Work { region, items }: &Work) -> [Part; 4] {
+    let moved = items.transfers();
+    let (sent, back) = (units::bytes(items.to_device.bytes), units::bytes(items.from_device.bytes));
+    let mut traffic = units::counted(moved.count, "copy", "copies");
+    if moved.count > 0 {
+        traffic += &format!(": {sent} sent, {back} back");
+        if items.from_peer.count > 0 {
+            traffic += &format!(", {} between devices", units::bytes(items.from_peer.bytes));
+        }
+        traffic += &format!(", {}", units::bandwidth(moved));
+    }
+    let blocks = units::counted(items.allocations.count, "block", "blocks");
+    let parts = [
+        ("kernels", region.kernel_ns, units::counted(region.kernels, "launch", "launches")),
+        ("transfers", moved.ns, traffic),
+        ("allocation", items.allocations.ns, format!("{blocks}, {} from the pool", units::count(items.pool_hits))),
+        ("runtime", work.runtime_ns(), units::counted(region.count, "construct or call", "constructs and calls")),
+    ];
+    let whole = parts.iter().map(|(_, ns, _)| *ns).fold(0, u64::saturating_add);
+    parts.map(|(name, ns, detail)| Part { name, ns, time: units::time(ns), share: units::share(ns, whole), detail })
+}
+
+fn failure(profile: &Profile, process: &Process, totals: &Totals<'_>) -> Option<String> {
+    let cause = match process.ended_by {
+        EndedBy::Exit => return None,
+        EndedBy::FatalError => "a fatal error".into(),
+        EndedBy::Signal(number) => format!("signal {number}"),
+    };
+    let innermost = process.threads.iter().filter_map(|thread| thread.unfinished.last());
+    let mut regions: Vec<_> = innermost.map(|&region| totals.title(&process.region(region).identity)).collect();
+    regions.sort_unstable();
+    regions.dedup();
+    let during = if regions.is_empty() { String::new() } else { format!(" during {}", regions.join(" and ")) };
+    Some(format!("{} was ended by {cause}{during}.", process_name(profile, process)))
+}
+
+fn notes(processes: &[Process], totals: &Totals<'_>) -> Vec<String> {
+    let mut notes = Vec::new();
+    let threads = || processes.iter().flat_map(|process| &process.threads);
+    if let Some(below @ 1..) = threads().map(|thread| thread.folded_below_ns).max() {
+        notes.push(format!(
+            "The timeline was thinned: spans under {} may be folded. Totals are exact.",
+            units::time(below)
+        ));
+    } else if threads().any(|thread| thread.memory_thinned) {
+        notes.push("The memory timeline was thinned to its peaks and levels. Totals are exact.".into());
+    }
+    if processes.iter().any(|process| process.waste_search == WasteSearch::Partial) {
+        notes.push("There were too many mappings to follow at once, so there may be more waste.".into());
+    }
+    let comparing = processes.iter().map(|process| process.comparing_ns).fold(0, u64::saturating_add);
+    if comparing > totals.all.region.ns / 20 {
+        notes.push(format!(
+            "Looking for waste made the run {} longer; offloading times leave that out.",
+            units::time(comparing)
+        ));
+    }
+    if totals.regions.keys().any(|region| region.construct == "target" && region.file.is_empty()) {
+        notes.push("Build with -g to see files and the names of variables.".into());
+    }
+    notes
+}

@@ -1,0 +1,154 @@
+// Zooming, panning, highlighting and pointing at the timeline.
+
+const NARROWEST_NS = 50;
+
+class Timeline {
+  constructor({ ns, groups, kinds }) {
+    Object.assign(this, { kinds, ns: Math.max(ns, NARROWEST_NS), box: byId("timeline"), canvas: byId("canvas") });
+    Object.assign(this, layOut(groups));
+    byId("extent").style.height = `${this.height}px`;
+    this.listenToPointer();
+    this.listenToKeys();
+    this.box.addEventListener("scroll", () => this.draw());
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
+    new ResizeObserver(() => this.draw()).observe(this.box);
+    this.show(0, this.ns);
+  }
+
+  get width() { return Math.max(GUTTER + 1, this.box.clientWidth); }
+  get scale() { return (this.shownWidth - GUTTER) / (this.end - this.start); }
+  x(time) { return GUTTER + (time - this.start) * this.scale; }
+  time(x) { return this.start + (x - GUTTER) / this.scale; }
+
+  show(start, end) {
+    const length = Math.min(this.ns, Math.max(NARROWEST_NS, end - start));
+    this.start = Math.max(0, Math.min(this.ns - length, (start + end - length) / 2));
+    this.end = this.start + length;
+    byId("range").textContent = `Showing ${timeText(length)} of ${timeText(this.ns)}.`;
+    this.draw();
+  }
+
+  zoom(factor, about = (this.start + this.end) / 2) {
+    const by = Math.max(factor, NARROWEST_NS / (this.end - this.start));
+    this.show(about - (about - this.start) * by, about + (this.end - about) * by);
+  }
+
+  pan(ns) { this.show(this.start + ns, this.end + ns); }
+
+  // Dims every span whose text lacks one of the words. A word that ends in a number matches no longer one.
+  highlight(query) {
+    const literal = (word) => word.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
+    const patterns = query.split(/\s+/).map((word) => new RegExp(literal(word) + (/\d$/.test(word) ? "(?!\\d)" : ""), "i"));
+    this.kinds.forEach((kind) => (kind.isDimmed = !patterns.every((it) => it.test(`${kind.label} ${kind.region}`))));
+    this.draw();
+  }
+
+  // The canvas is only as high as its box, however many ranks there are.
+  draw() {
+    const [width, height] = [(this.shownWidth = this.width), this.box.clientHeight];
+    Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    Object.assign(this.canvas.style, { width: `${width}px`, height: `${height}px` });
+    this.canvas.getContext("2d").scale(devicePixelRatio, devicePixelRatio);
+    const { start, end, scale, selection } = this;
+    const view = { start, end, scale, selection, width, x: (time) => GUTTER + (time - start) * scale };
+    new Painter(this.canvas, view, this.kinds).paint(this.bands, this.box.scrollTop, height);
+  }
+
+  position(event) {
+    const { left, top } = this.canvas.getBoundingClientRect();
+    return [event.clientX - left, event.clientY - top];
+  }
+
+  // What lies under the pointer: lines that describe it and, for a span, its extent.
+  find([x, y]) {
+    const band = this.bands.find(({ top, height }) => y + this.box.scrollTop >= top && y + this.box.scrollTop < top + height);
+    if (!band || x < GUTTER || y < RULER) return undefined;
+    const [time, slack] = [this.time(x) - band.group.offset, 2 / this.scale];
+    if (band.memory) {
+      const sample = band.memory[firstIndex(band.memory, ([at]) => at > time) - 1];
+      return { lines: [`${bytesText(sample?.[1] ?? 0)} in use`, band.group.name] };
+    }
+    if (band.folds) {
+      const lines = band.folds.filter(({ start, ns }) => start <= time && time <= start + ns).map((fold) =>
+        `${fold.count.toLocaleString("en")} \u00d7 ${ACTIVITIES[fold.activity]} on device ${fold.device}: ` +
+        `${timeText(fold.busy)} of ${timeText(fold.ns)}`);
+      return lines.length ? { lines: ["Short spans, folded", ...lines] } : undefined;
+    }
+    const near = (margin) => {
+      const span = band.spans?.[firstIndex(band.spans, ([start, ns]) => start + ns >= time - margin)];
+      return span?.[0] <= time + margin ? span : undefined;
+    };
+    const span = near(0) ?? near(slack);
+    return span && this.describe(span, band.group.offset);
+  }
+
+  describe([start, ns, kindIndex, bytes], offset) {
+    const { activity, label, region, device } = this.kinds[kindIndex];
+    const lines = [label, `${timeText(ns)} on device ${device}, from ${timeText(offset + start, Math.max(1, ns / 10))}`];
+    if (bytes) lines.push(bytesText(bytes) + (activity === "allocation" || !ns ? "" : ` at ${(bytes / ns).toPrecision(3)} GB/s`));
+    if (activity !== "construct") lines.push(`in ${region}`);
+    return { lines, start: offset + start, ns };
+  }
+
+  point(event) {
+    const [found, tooltip] = [this.find(this.position(event)), byId("tooltip")];
+    tooltip.hidden = !found;
+    if (!found) return;
+    tooltip.replaceChildren(...found.lines.map((line) => element("div", {}, line)));
+    const fit = (wanted, size, room) => `${wanted + 14 + size < room ? wanted + 14 : Math.max(0, wanted - 14 - size)}px`;
+    tooltip.style.left = "0";
+    tooltip.style.left = fit(event.clientX, tooltip.offsetWidth, innerWidth);
+    tooltip.style.top = fit(event.clientY, tooltip.offsetHeight, innerHeight);
+  }
+
+  listenToPointer() {
+    let held;
+    this.canvas.addEventListener("pointerdown", (event) => {
+      const [x, y] = this.position(event);
+      if (event.button === 0) held = { x, time: this.time(x), onRuler: y < RULER };
+    });
+    addEventListener("pointermove", (event) => {
+      if (!held) return event.target === this.canvas ? this.point(event) : void (byId("tooltip").hidden = true);
+      byId("tooltip").hidden = true;
+      const [x] = this.position(event);
+      if (held.onRuler) this.selection = [held.x, x].sort((a, b) => a - b);
+      this.pan(held.onRuler ? 0 : held.time - this.time(x));
+    });
+    for (const type of ["pointerup", "pointercancel"]) {
+      addEventListener(type, () => {
+        const [from, to] = this.selection ?? [0, 0];
+        held = this.selection = undefined;
+        if (to - from > 3) this.show(this.time(from), this.time(to));
+        else this.draw();
+      });
+    }
+    this.canvas.addEventListener("dblclick", (event) => {
+      const found = this.find(this.position(event));
+      if (found?.ns) this.show(found.start - found.ns / 10, found.start + found.ns * 1.1);
+      else this.zoom(1 / 4, this.time(this.position(event)[0]));
+    });
+    // A plain wheel still scrolls the page.
+    this.canvas.addEventListener("wheel", (event) => {
+      const [dx, dy] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 30 : 1));
+      if (event.ctrlKey || event.metaKey) this.zoom(2 ** Math.max(-1, Math.min(1, dy / 60)), this.time(this.position(event)[0]));
+      else if (event.shiftKey || Math.abs(dx) > Math.abs(dy)) this.pan((dx || dy) / this.scale);
+      else return;
+      event.preventDefault();
+    }, { passive: false });
+  }
+
+  listenToKeys() {
+    const shift = (share) => () => this.pan(share * (this.end - this.start));
+    const [closer, further, whole] = [() => this.zoom(1 / 2), () => this.zoom(2), () => this.show(0, this.ns)];
+    const actions = {
+      w: closer, "+": closer, s: further, "-": further, 0: whole,
+      a: shift(-0.2), ArrowLeft: shift(-0.2), d: shift(0.2), ArrowRight: shift(0.2),
+    };
+    addEventListener("keydown", (event) => {
+      if (!event.ctrlKey && !event.metaKey && !event.altKey && event.target !== byId("search")) actions[event.key]?.();
+    });
+    byId("zoom-in").onclick = closer;
+    byId("zoom-out").onclick = further;
+    byId("zoom-all").onclick = whole;
+  }
+}

@@ -1,0 +1,133 @@
+//! A profile's totals, merged over its processes and devices by place in the source.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::tools::profile::format::{
+    Process, Profile, RegionIdentity, RegionTotals, Tally, VariableIdentity, VariableTotals, Waste,
+};
+
+/// A region's own totals, and those of all its variables.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub region: RegionTotals,
+    pub items: VariableTotals,
+}
+
+impl Work {
+    /// What is left of the constructs' time: look-ups, launch overhead, frees and waits.
+    pub fn runtime_ns(&self) -> u64 {
+        let parts = [self.region.kernel_ns, self.items.transfers().ns, self.items.allocations.ns];
+        parts.into_iter().fold(self.region.ns, u64::saturating_sub)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WasteSite<'a> {
+    pub kind: Waste,
+    pub region: &'a RegionIdentity,
+    pub variable: &'a VariableIdentity,
+    pub resident: bool,
+}
+
+#[derive(Default)]
+pub struct WasteTotals<'a> {
+    pub tally: Tally,
+    /// The regions of the earlier transfers, and how often each came before.
+    pub earlier: BTreeMap<&'a RegionIdentity, Tally>,
+}
+
+#[derive(Default)]
+pub struct Totals<'a> {
+    pub all: Work,
+    pub regions: BTreeMap<&'a RegionIdentity, Work>,
+    pub variables: BTreeMap<&'a VariableIdentity, VariableTotals>,
+    pub items: BTreeMap<(&'a RegionIdentity, &'a VariableIdentity), VariableTotals>,
+    /// By the process's index and the device's number.
+    pub devices: BTreeMap<(usize, u32), Work>,
+    pub waste: BTreeMap<WasteSite<'a>, WasteTotals<'a>>,
+    /// Paths by their last part.
+    files: BTreeMap<&'a str, BTreeSet<&'a str>>,
+}
+
+impl<'a> Totals<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        let mut totals = Self::default();
+        for (index, process) in profile.processes.iter().enumerate() {
+            totals.add_work(index, process);
+            totals.add_waste(process);
+        }
+        let paths = totals.regions.keys().map(|it| &it.file).chain(totals.variables.keys().map(|it| &it.file));
+        for path in paths {
+            totals.files.entry(file_name(path)).or_default().insert(path);
+        }
+        totals
+    }
+
+    fn add_work(&mut self, index: usize, process: &'a Process) {
+        for region in &process.regions {
+            self.all.region += region.totals;
+            self.regions.entry(&region.identity).or_default().region += region.totals;
+            self.devices.entry((index, region.device)).or_default().region += region.totals;
+        }
+        for variable in &process.variables {
+            let region = process.region(variable.region);
+            self.all.items += variable.totals;
+            self.regions.entry(&region.identity).or_default().items += variable.totals;
+            self.devices.entry((index, region.device)).or_default().items += variable.totals;
+            *self.variables.entry(&variable.identity).or_default() += variable.totals;
+            *self.items.entry((&region.identity, &variable.identity)).or_default() += variable.totals;
+        }
+    }
+
+    fn add_waste(&mut self, process: &'a Process) {
+        for finding in &process.findings {
+            let (cause, variable) = (finding.cause, process.variable(finding.cause.variable));
+            let region = &process.region(variable.region).identity;
+            let site = WasteSite { kind: cause.kind, region, variable: &variable.identity, resident: cause.resident };
+            let totals = self.waste.entry(site).or_default();
+            totals.tally += finding.tally;
+            if let Some(earlier) = cause.earlier {
+                *totals.earlier.entry(&process.region(earlier).identity).or_default() += finding.tally;
+            }
+        }
+    }
+
+    /// `solver.c:12`, with the folder only where two files share a name.
+    pub fn file_and_line(&self, path: &str, line: u32) -> String {
+        let is_ambiguous = self.files.get(file_name(path)).is_some_and(|paths| paths.len() > 1);
+        format!("{}:{line}", if is_ambiguous { path } else { file_name(path) })
+    }
+
+    pub fn place(&self, region: &RegionIdentity) -> String {
+        match region {
+            RegionIdentity { line: 0, .. } => "an unknown line".into(),
+            RegionIdentity { file, line, function, .. } if file.is_empty() => format!("line {line} of {function}"),
+            RegionIdentity { file, line, .. } => self.file_and_line(file, *line),
+        }
+    }
+
+    /// `target nowait at solver.c:12`.
+    pub fn title(&self, region: &RegionIdentity) -> String {
+        let construct = format!("{}{}", region.construct, if region.nowait { " nowait" } else { "" });
+        if region.line == 0 { construct } else { format!("{construct} at {}", self.place(region)) }
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn variable_name(variable: &VariableIdentity) -> &str {
+    if variable.name.is_empty() { "(unnamed)" } else { &variable.name }
+}
+
+/// `rank 3`, or `app (pid 812)` outside an MPI job and for a rank's further processes.
+pub fn process_name(profile: &Profile, process: &Process) -> String {
+    match process.rank {
+        Some(rank) if profile.processes.iter().filter(|other| other.rank == process.rank).count() == 1 => {
+            format!("rank {rank}")
+        }
+        Some(rank) => format!("rank {rank} (pid {})", process.pid),
+        None => format!("{} (pid {})", process.program, process.pid),
+    }
+}
