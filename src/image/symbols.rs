@@ -18,14 +18,20 @@ pub struct Symbol {
     pub contents: Option<Range<usize>>,
 }
 
-pub struct Symbols(FxHashMap<Box<[u8]>, Symbol>);
+pub struct Symbols {
+    defined: FxHashMap<Box<[u8]>, Symbol>,
+    imported: Vec<Box<[u8]>>,
+}
 
 impl Symbols {
     pub fn of(image: &[u8]) -> Result<Self, ImageError> {
         let elf = Elf::parse(image)?;
-        let mut symbols = FxHashMap::default();
+        let (mut defined, mut imported) = (FxHashMap::default(), Vec::new());
         // A stripped code object keeps only its dynamic symbols. In each table globals come last, and so win.
         for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
+            if symbol.is_undefined() {
+                imported.push(symbol.name_bytes()?.into());
+            }
             let Some(section) = symbol.section_index().filter(|_| symbol.kind() != SymbolKind::Section) else {
                 continue;
             };
@@ -41,17 +47,22 @@ impl Symbols {
                 is_local: symbol.is_local(),
                 contents: contents.filter(|range| !range.is_empty()),
             };
-            symbols.insert(symbol.name_bytes()?.into(), found);
+            defined.insert(symbol.name_bytes()?.into(), found);
         }
-        Ok(Self(symbols))
+        Ok(Self { defined, imported })
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&Symbol> {
-        self.0.get(name)
+        self.defined.get(name)
+    }
+
+    /// Whether the image leaves `name` for the driver to supply.
+    pub fn imports(&self, name: &[u8]) -> bool {
+        self.imported.iter().any(|import| **import == *name)
     }
 
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Symbol)> {
-        self.0.iter().map(|(name, symbol)| (&**name, symbol))
+        self.defined.iter().map(|(name, symbol)| (&**name, symbol))
     }
 }

@@ -1,11 +1,123 @@
-//! CUDA and HIP devices.
+//! CUDA and HIP devices: one implementation over a table of driver calls.
+//!
+//! Listing GPUs starts the driver but makes no context. `docs/gpus.md` describes the behaviour.
 
-use std::sync::Arc;
+mod context;
+mod discover;
+mod driver;
+mod environment;
+mod exit;
+mod extents;
+mod fault;
+mod geometry;
+mod kernel;
+mod module;
+mod pinned;
+mod queue;
+mod resource;
 
-use super::Backend;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use context::Gpu;
+use discover::Identity;
+use driver::{Calls, Vendor, output};
+
+use super::{Backend, Description, HostVisible, Module, NativeHandles, Numbering, Queue, Result};
+use crate::address::{DeviceAddr, HostAddr};
 use crate::config::{Config, DeviceKind};
+use crate::image::{Architecture, Image};
 
 /// The vendor's GPUs, or why there are none. Threads may race to call this.
-pub fn devices(_kind: DeviceKind, _config: &Config) -> Result<Vec<Arc<dyn Backend>>, String> {
-    Ok(Vec::new())
+pub fn devices(kind: DeviceKind, config: &Config) -> std::result::Result<Vec<Arc<dyn Backend>>, String> {
+    let vendor = Vendor::of(kind).ok_or("CPU devices have no GPU driver")?;
+    let calls: &'static Calls = Box::leak(Box::new(Calls::start(vendor)?));
+    exit::install_handler();
+    let explain = |status| format!("the {} driver could not list its GPUs: {}", vendor.name(), calls.explain(status));
+    let identities = Identity::all(calls).map_err(explain)?;
+    if identities.is_empty() {
+        return Err(calls.no_gpu());
+    }
+    let device =
+        |(identity, index)| Ok(Arc::new(Device(Arc::new(Gpu::new(identity, index, config).map_err(explain)?))) as _);
+    identities.into_iter().zip(0..).map(device).collect()
+}
+
+/// No lock here guards an invariant that a panic could break.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Device(Arc<Gpu>);
+
+impl Backend for Device {
+    fn description(&self) -> &Description {
+        &self.0.description
+    }
+
+    fn suitability(&self, image: &Image<'_>) -> std::result::Result<u32, String> {
+        let (built_for, actual) = (image.architecture(), &self.0.architecture);
+        built_for.fit(actual).ok_or_else(|| {
+            let flag = match actual {
+                Architecture::Amd(target) => format!("--offload-arch={}", target.processor),
+                other => format!("--offload-arch={other}"),
+            };
+            match built_for {
+                Architecture::Bitcode => {
+                    format!("the image is LLVM bitcode; rebuild with {flag} and without -fopenmp-target-jit")
+                }
+                _ => format!("the image is for {built_for} and this GPU is {actual}; rebuild with {flag}"),
+            }
+        })
+    }
+
+    fn load(&self, image: &Image<'_>, numbering: Numbering) -> Result<Box<dyn Module>> {
+        Ok(Box::new(module::load(&self.0.enter()?, image, numbering)?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<DeviceAddr> {
+        let address = resource::allocate(&self.0.enter()?, bytes)?;
+        self.0.allocations.insert(address, bytes);
+        Ok(DeviceAddr(address))
+    }
+
+    fn free(&self, address: DeviceAddr, _bytes: usize) -> Result<()> {
+        let Some(current) = self.0.enter_to_release()? else { return Ok(()) };
+        self.0.allocations.remove(address.0);
+        // SAFETY: the address is vouched for.
+        self.0.check(unsafe { current.free(address.0) })
+    }
+
+    fn free_memory(&self) -> Option<usize> {
+        let (current, mut total) = (self.0.enter().ok()?, 0);
+        // SAFETY: the call writes two sizes.
+        output(|free| unsafe { current.memory_info(free, &mut total) }).ok()
+    }
+
+    fn allocate_host_visible(&self, kind: HostVisible, bytes: usize) -> Result<HostAddr> {
+        pinned::allocate(&self.0.enter()?, kind, bytes).map(HostAddr)
+    }
+
+    fn free_host_visible(&self, kind: HostVisible, address: HostAddr, _bytes: usize) -> Result<()> {
+        self.0.enter_to_release()?.map_or(Ok(()), |current| pinned::free(&current, kind, address.0))
+    }
+
+    fn pin(&self, address: HostAddr, bytes: usize) -> Result<DeviceAddr> {
+        pinned::pin(&self.0.enter()?, address.0, bytes).map(DeviceAddr)
+    }
+
+    fn unpin(&self, address: HostAddr) -> Result<()> {
+        self.0.enter_to_release()?.map_or(Ok(()), |current| pinned::unpin(&current, address.0))
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::GpuQueue::new(&self.0.enter()?)?))
+    }
+
+    fn native_handles(&self) -> Result<NativeHandles> {
+        Ok(NativeHandles { device: self.0.identity.device as usize, context: self.0.enter()?.context.handle })
+    }
+
+    fn forked(&self) {
+        self.0.mark_forked();
+    }
 }

@@ -1,0 +1,41 @@
+//! The end of the process.
+//!
+//! A driver installs its exit handler when it starts. That is after the program has queued the
+//! unregistration of its images, so the driver is gone by the time they are unregistered. Our own
+//! handler, installed just after the driver's, is the last chance to run device destructors.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::locked;
+use super::module::Loaded;
+
+static BEGUN: AtomicBool = AtomicBool::new(false);
+static INSTALLED_BY: AtomicU32 = AtomicU32::new(0);
+static STARTED: Mutex<Vec<Weak<Loaded>>> = Mutex::new(Vec::new());
+
+/// Call just after starting a driver.
+pub fn install_handler() {
+    INSTALLED_BY.store(std::process::id(), Ordering::Relaxed);
+    // SAFETY: the library is never unloaded. Without the handler, only destructors are lost.
+    unsafe { libc::atexit(finish_modules) };
+}
+
+pub fn has_begun() -> bool {
+    BEGUN.load(Ordering::Relaxed)
+}
+
+pub fn finish_at_exit(module: &Arc<Loaded>) {
+    let mut started = locked(&STARTED);
+    started.retain(|module| module.strong_count() > 0);
+    started.push(Arc::downgrade(module));
+}
+
+extern "C" fn finish_modules() {
+    // A forked child inherits the handler, and perhaps the lock held.
+    if INSTALLED_BY.load(Ordering::Relaxed) == std::process::id() {
+        let started = std::mem::take(&mut *locked(&STARTED));
+        started.iter().rev().filter_map(Weak::upgrade).for_each(|module| module.finish());
+    }
+    BEGUN.store(true, Ordering::Relaxed);
+}

@@ -1,0 +1,186 @@
+//! How many blocks and threads a launch gets. The choices are LLVM's, which programs are tuned to,
+//! except that `OMP_NUM_TEAMS` yields to a `num_teams` clause, as OpenMP 5.2 section 10.2 requires.
+
+use super::environment::{KernelEnvironment, Mode};
+use crate::backend::LaunchBounds;
+use crate::config::Config;
+
+/// A GPU's defaults and limits.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub warp: u32,
+    pub default_threads: u32,
+    pub default_blocks: u32,
+    pub max_threads: u32,
+    pub max_blocks: u32,
+    pub max_threads_in_grid: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+}
+
+impl Geometry {
+    pub const SINGLE: Self = Self { blocks: [1; 3], threads: [1; 3] };
+
+    pub fn block_count(&self) -> u32 {
+        product(self.blocks)
+    }
+
+    pub fn thread_count(&self) -> u32 {
+        product(self.threads)
+    }
+}
+
+fn product(sizes: [u32; 3]) -> u32 {
+    sizes.into_iter().fold(1, u32::saturating_mul)
+}
+
+/// A short loop is spread over blocks no smaller than this, unless the setting says otherwise.
+const FEWEST_THREADS: u32 = 32;
+
+fn given(value: u32) -> Option<u32> {
+    (value > 0).then_some(value)
+}
+
+/// `shape.max_threads` includes the driver's limit for this kernel.
+pub fn choose(
+    shape: &Shape,
+    kernel: &KernelEnvironment,
+    bounds: &LaunchBounds,
+    config: &Config,
+) -> Result<Geometry, String> {
+    if kernel.mode == Mode::Bare {
+        return exactly(shape, bounds);
+    }
+    let mut threads = threads(shape, kernel, bounds, config);
+    let trips = bounds.trip_count;
+    let teams = if bounds.has_teams { given(bounds.teams[0]) } else { Some(1) };
+    if teams.is_none() && kernel.mode == Mode::Spmd && bounds.threads[0] == 0 && trips > 0 {
+        // Prefer many small blocks to few large ones, so that a short loop still fills the GPU.
+        let fewest = config.min_threads_for_low_trip_count.and_then(given).unwrap_or(FEWEST_THREADS);
+        let per_block = trips.div_ceil(shape.default_blocks.into());
+        let is_short = trips < u64::from(shape.default_blocks) * u64::from(fewest);
+        let enough = if is_short { fewest.into() } else { per_block.next_power_of_two() };
+        threads = enough.min(threads.into()) as u32;
+    }
+    let most = (shape.max_threads_in_grid / u64::from(threads)).min(shape.max_blocks.into());
+    let blocks = match teams {
+        Some(teams) => u64::from(teams).min(most),
+        // Each thread runs one iteration, so fewer blocks would skip some.
+        None if kernel.mode == Mode::NoLoop => match trips.div_ceil(threads.into()).max(1) {
+            blocks if blocks <= most => blocks,
+            _ => {
+                return Err(format!(
+                    "{trips} iterations are more than one grid holds; rebuild without -fopenmp-assume-teams-oversubscription"
+                ));
+            }
+        },
+        None => default_blocks(shape, kernel.mode, trips, threads, config).min(most),
+    };
+    Ok(Geometry { blocks: [blocks as u32, 1, 1], threads: [threads, 1, 1] })
+}
+
+fn threads(shape: &Shape, kernel: &KernelEnvironment, bounds: &LaunchBounds, config: &Config) -> u32 {
+    let wanted = match given(bounds.threads[0]) {
+        // A generic kernel's main thread has a warp to itself.
+        Some(limit) if kernel.mode == Mode::Generic => limit.saturating_add(shape.warp),
+        Some(limit) => limit,
+        None => kernel.min_threads.max(shape.default_threads),
+    };
+    let caps = [shape.max_threads, kernel.max_threads, config.teams_thread_limit.unwrap_or(0)];
+    caps.into_iter().filter_map(given).fold(wanted, u32::min)
+}
+
+fn default_blocks(shape: &Shape, mode: Mode, trips: u64, threads: u32, config: &Config) -> u64 {
+    let default = u64::from(shape.default_blocks);
+    let needed = match (trips, mode) {
+        (0, _) => default,
+        (_, Mode::Spmd) => trips.div_ceil(threads.into()),
+        _ => trips,
+    };
+    let blocks = if config.reuse_blocks_for_high_trip_count { needed.min(default) } else { needed };
+    config.num_teams.and_then(given).map_or(blocks, |limit| blocks.min(limit.into()))
+}
+
+fn exactly(shape: &Shape, bounds: &LaunchBounds) -> Result<Geometry, String> {
+    let at_least_one = |sizes: [u32; 3]| sizes.map(|size| size.max(1));
+    let geometry = Geometry { blocks: at_least_one(bounds.teams), threads: at_least_one(bounds.threads) };
+    match geometry.thread_count() {
+        threads if threads <= shape.max_threads => Ok(geometry),
+        threads => Err(format!(
+            "a bare kernel asks for {threads} threads a team and can have {}; lower its thread_limit",
+            shape.max_threads
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const H100: Shape = Shape {
+        warp: 32,
+        default_threads: 128,
+        default_blocks: 3200,
+        max_threads: 1024,
+        max_blocks: i32::MAX as u32,
+        max_threads_in_grid: u64::MAX,
+    };
+
+    fn config() -> Config {
+        Config { reuse_blocks_for_high_trip_count: true, ..Config::default() }
+    }
+
+    fn launch(
+        shape: &Shape,
+        mode: Mode,
+        [teams, threads]: [u32; 2],
+        trips: u64,
+        config: &Config,
+    ) -> Option<(u32, u32)> {
+        let kernel = KernelEnvironment { mode, ..KernelEnvironment::BARE };
+        let (teams, threads) = ([teams, 0, 0], [threads, 0, 0]);
+        let bounds = LaunchBounds { has_teams: true, teams, threads, trip_count: trips, ..LaunchBounds::default() };
+        choose(shape, &kernel, &bounds, config).ok().map(|chosen| (chosen.block_count(), chosen.thread_count()))
+    }
+
+    #[test]
+    fn a_clause_overrides_the_team_setting() {
+        let config = Config { num_teams: Some(10), ..config() };
+        assert_eq!(launch(&H100, Mode::Spmd, [0, 0], 1 << 20, &config), Some((10, 128)));
+        assert_eq!(launch(&H100, Mode::Spmd, [50, 0], 1 << 20, &config), Some((50, 128)));
+    }
+
+    #[test]
+    fn a_kernel_without_a_loop_gets_a_thread_for_each_iteration_or_an_error() {
+        let config = Config { num_teams: Some(10), ..config() };
+        assert_eq!(launch(&H100, Mode::NoLoop, [0, 0], 1_000_001, &config), Some((7813, 128)));
+        assert_eq!(launch(&H100, Mode::NoLoop, [0, 0], 0, &config), Some((1, 128)));
+        assert_eq!(launch(&H100, Mode::NoLoop, [0, 0], 1 << 40, &config), None);
+    }
+
+    #[test]
+    fn an_amd_grid_stays_within_32_bits() {
+        let amd = Shape { default_threads: 256, max_threads_in_grid: u32::MAX.into(), ..H100 };
+        assert_eq!(launch(&amd, Mode::Spmd, [1 << 30, 0], 0, &config()), Some(((1 << 24) - 1, 256)));
+    }
+
+    #[test]
+    fn extreme_requests_are_capped() {
+        assert_eq!(launch(&H100, Mode::Generic, [u32::MAX; 2], u64::MAX, &config()), Some((i32::MAX as u32, 1024)));
+        assert_eq!(launch(&H100, Mode::Spmd, [0, 0], u64::MAX, &config()), Some((3200, 128)));
+    }
+
+    #[test]
+    fn a_bare_kernel_gets_what_it_asks_for_or_an_error() {
+        let bare = |threads| {
+            let bounds = LaunchBounds { teams: [5, 3, 0], threads, ..LaunchBounds::default() };
+            choose(&H100, &KernelEnvironment::BARE, &bounds, &config())
+        };
+        assert_eq!(bare([8, 4, 2]), Ok(Geometry { blocks: [5, 3, 1], threads: [8, 4, 2] }));
+        assert!(bare([64, 32, 0]).unwrap_err().contains("2048 threads"));
+    }
+}

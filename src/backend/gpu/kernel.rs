@@ -1,0 +1,115 @@
+//! One kernel of a loaded image, and the decisions about a launch of it.
+
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::context::Current;
+use super::driver::{Handle, codes, output};
+use super::environment::{KernelEnvironment, Layout, SharedMemory};
+use super::geometry::{self, Geometry, Shape};
+use crate::address::Bytes;
+use crate::backend::{LaunchBounds, Result};
+use crate::error::DeviceError;
+
+pub struct GpuKernel {
+    pub name: Arc<str>,
+    pub environment: KernelEnvironment,
+    /// Its image calls the driver's `printf`.
+    pub prints: bool,
+    function: Handle,
+    shape: Shape,
+    static_shared_bytes: OnceLock<u32>,
+    has_asked_for_shared: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub geometry: Geometry,
+    pub shared: SharedMemory,
+}
+
+impl Plan {
+    pub const SINGLE_THREAD: Self = Self { geometry: Geometry::SINGLE, shared: SharedMemory::Native(0) };
+}
+
+fn attribute(current: &Current<'_>, function: Handle, attribute: i32) -> Result<u32> {
+    // SAFETY: the function's module is loaded, and the call writes one integer.
+    let value = output(|value| unsafe { current.function_attribute(value, attribute, function) });
+    current.gpu.check(value).map(i32::cast_unsigned)
+}
+
+impl GpuKernel {
+    pub fn new(
+        current: &Current<'_>,
+        name: &str,
+        function: Handle,
+        environment: KernelEnvironment,
+        prints: bool,
+    ) -> Result<Self> {
+        let mut shape = current.context.hardware.shape;
+        shape.max_threads = shape.max_threads.min(attribute(current, function, codes::FUNCTION_MAX_THREADS)?);
+        let (static_shared_bytes, has_asked_for_shared) = Default::default();
+        Ok(Self { name: name.into(), environment, prints, function, shape, static_shared_bytes, has_asked_for_shared })
+    }
+
+    pub fn plan(&self, current: &Current<'_>, bounds: &LaunchBounds) -> Result<Plan> {
+        let config = &current.gpu.config;
+        let geometry = geometry::choose(&self.shape, &self.environment, bounds, config).map_err(DeviceError::failed)?;
+        let shared = match bounds.dynamic_shared_bytes.max(config.shared_memory_size) {
+            0 => SharedMemory::Native(0),
+            bytes => self.place_shared(current, bytes, bounds.shared_fallback)?,
+        };
+        Ok(Plan { geometry, shared })
+    }
+
+    fn place_shared(&self, current: &Current<'_>, bytes: u32, fallback: u8) -> Result<SharedMemory> {
+        let taken = match self.static_shared_bytes.get() {
+            Some(&taken) => taken,
+            None => attribute(current, self.function, codes::FUNCTION_STATIC_SHARED)?,
+        };
+        let _ = self.static_shared_bytes.set(taken);
+        let hardware = &current.context.hardware;
+        let room = hardware.shared_bytes_on_request.saturating_sub(taken);
+        if bytes > room {
+            return match (self.environment.layout, fallback) {
+                (Layout::PerTeam, 1) => Ok(SharedMemory::Null),
+                (Layout::PerTeam, 2) => Ok(SharedMemory::Global(bytes)),
+                _ => Err(DeviceError::failed(format!(
+                    "each team asks for {} of dynamic shared memory and can have {}; ask for less",
+                    Bytes(bytes as usize),
+                    Bytes(room as usize)
+                ))),
+            };
+        }
+        if bytes + taken > hardware.shared_bytes && !self.has_asked_for_shared.load(Ordering::Acquire) {
+            // Asking for all there is means that threads which race cannot lower each other's grant.
+            // SAFETY: the function's module is loaded.
+            let asked = unsafe {
+                current.set_function_attribute(self.function, codes::FUNCTION_MAX_DYNAMIC_SHARED, room.cast_signed())
+            };
+            current.gpu.check(asked)?;
+            self.has_asked_for_shared.store(true, Ordering::Release);
+        }
+        Ok(SharedMemory::Native(bytes))
+    }
+
+    /// # Safety
+    /// `arguments` holds the address of each of the kernel's parameters, and `stream` is live.
+    pub unsafe fn launch(
+        &self,
+        current: &Current<'_>,
+        stream: Handle,
+        plan: Plan,
+        arguments: &mut [usize],
+    ) -> Result<()> {
+        let Geometry { blocks: [bx, by, bz], threads: [tx, ty, tz] } = plan.geometry;
+        let shared = if let SharedMemory::Native(bytes) = plan.shared { bytes } else { 0 };
+        let arguments = if arguments.is_empty() { ptr::null_mut() } else { arguments.as_mut_ptr().cast() };
+        // The driver may need memory for the threads' stacks.
+        // SAFETY: the caller's contract; the driver copies the parameters before it returns.
+        current.gpu.check_allocation(unsafe {
+            current.launch(self.function, bx, by, bz, tx, ty, tz, shared, stream, arguments, ptr::null_mut())
+        })
+    }
+}

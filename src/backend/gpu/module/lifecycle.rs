@@ -1,0 +1,232 @@
+//! Starting and ending an image: its environment, heap and indirect-call table, then its
+//! constructors, and at last its destructors.
+//!
+//! HIP runs an image's constructors itself when it loads it, and its destructors when it unloads it.
+//! So on HIP we run only the destructors, and only at exit, after which the image is never unloaded.
+
+use std::ffi::{CStr, CString};
+use std::mem;
+use std::sync::Arc;
+
+use super::Loaded;
+use crate::address::{DeviceAddr, HostAddr};
+use crate::backend::Result;
+use crate::backend::gpu::context::Current;
+use crate::backend::gpu::driver::Vendor;
+use crate::backend::gpu::environment::DeviceEnvironment;
+use crate::backend::gpu::fault::Launched;
+use crate::backend::gpu::kernel::Plan;
+use crate::backend::gpu::locked;
+use crate::backend::gpu::resource::Resource;
+use crate::error::{self, DeviceError};
+
+/// LLVM's size for clang 19's heap on AMD, which never frees. A small GPU gives at most its share.
+const AMD_HEAP_BYTES: usize = 512 << 20;
+const AMD_HEAP_SHARE: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Loaded,
+    Started,
+    Finished,
+}
+
+/// An NVIDIA kernel that walks an array of functions, which the host has to assemble.
+struct Walker {
+    kernel: &'static CStr,
+    element_prefix: &'static [u8],
+    bounds: [&'static CStr; 2],
+}
+
+const CONSTRUCTORS: Walker = Walker {
+    kernel: c"nvptx$device$init",
+    element_prefix: b"__init_array_object_",
+    bounds: [c"__init_array_start", c"__init_array_end"],
+};
+const DESTRUCTORS: Walker = Walker {
+    kernel: c"nvptx$device$fini",
+    element_prefix: b"__fini_array_object_",
+    bounds: [c"__fini_array_start", c"__fini_array_end"],
+};
+const AMD_DESTRUCTORS: &CStr = c"amdgcn.device.fini";
+
+impl Loaded {
+    pub(super) fn start(&self, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
+        let mut session = Session::new(self)?;
+        session.give_environment(indirect)?;
+        match self.gpu.vendor() {
+            Vendor::Hip => session.give_heap()?,
+            Vendor::Cuda => {
+                // Both arrays are made now, so that exit needs no memory.
+                session.give_array(&DESTRUCTORS)?;
+                session.give_array(&CONSTRUCTORS)?;
+                session.run(CONSTRUCTORS.kernel)?;
+            }
+        }
+        *locked(&self.tables) = session.tables;
+        *locked(&self.phase) = Phase::Started;
+        Ok(())
+    }
+
+    /// Runs the destructors, once, and leaves the image loaded for good.
+    pub fn finish(&self) {
+        if self.gpu.usable().is_ok() && mem::replace(&mut *locked(&self.phase), Phase::Finished) == Phase::Started {
+            self.destroy(self.gpu.vendor().pick(DESTRUCTORS.kernel, AMD_DESTRUCTORS));
+        }
+    }
+
+    fn destroy(&self, kernel: &CStr) {
+        let run = || {
+            let session = Session::new(self)?;
+            // SAFETY: no preconditions. Kernels still queued may use the objects.
+            self.gpu.check(unsafe { session.current.wait_for_device() })?;
+            session.run(kernel)
+        };
+        if self.has_kernel(kernel)
+            && let Err(failure) = run()
+            && failure != DeviceError::ShutDown
+        {
+            error::say("warning", format!("the destructors of a GPU's global objects did not run: {failure}"));
+        }
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let Ok(Some(current)) = self.gpu.enter_to_release() else { return mem::forget(mem::take(&mut self.image)) };
+        let phase = *locked(&self.phase);
+        if phase == Phase::Started && current.vendor == Vendor::Cuda {
+            self.destroy(DESTRUCTORS.kernel);
+        }
+        // SAFETY: the module is loaded, and the runtime has dropped its kernels.
+        if phase == Phase::Finished || unsafe { current.unload_module(self.handle) }.is_err() {
+            mem::forget(mem::take(&mut self.image));
+        }
+    }
+}
+
+/// A stream on which each step finishes before the next, as suits work that is done once.
+struct Session<'a> {
+    module: &'a Loaded,
+    stream: Resource,
+    tables: Vec<Resource>,
+    launched: Arc<Launched>,
+    current: Current<'a>,
+}
+
+impl<'a> Session<'a> {
+    fn new(module: &'a Loaded) -> Result<Self> {
+        let current = module.gpu.enter()?;
+        let launched = module.gpu.suspects.new_list();
+        Ok(Self { module, stream: Resource::stream(&current)?, tables: Vec::new(), launched, current })
+    }
+
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        let wait = || self.current.gpu.check(unsafe { self.current.wait_for_stream(self.stream.handle) });
+        // The copy under way uses the caller's memory, so a failed wait is worth a second.
+        wait().inspect_err(|_| drop(wait()))
+    }
+
+    fn write(&self, to: usize, bytes: &[u8]) -> Result<()> {
+        let from = bytes.as_ptr().expose_provenance();
+        // SAFETY: the callers size the destination, and the source outlives the wait.
+        self.current.gpu.check(unsafe { self.current.upload(to, from, bytes.len(), self.stream.handle) })?;
+        self.wait()
+    }
+
+    /// Writes no more than the variable holds, and nothing if the optimiser has removed it.
+    fn set_global(&self, name: &CStr, bytes: &[u8]) -> Result<()> {
+        match self.module.global(&self.current, name)? {
+            Some((address, size)) if size > 0 => self.write(address.0, &bytes[..size.min(bytes.len())]),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_pointer(&self, name: &CStr) -> Result<usize> {
+        let Some((from, 8)) = self.module.global(&self.current, name)? else {
+            return Err(DeviceError::failed(format!("the image's {name:?} is not a pointer; rebuild the program")));
+        };
+        let mut value = 0usize;
+        let to = (&raw mut value).expose_provenance();
+        // SAFETY: both sides hold eight bytes, and the destination outlives the wait.
+        self.current.gpu.check(unsafe { self.current.download(to, from.0, 8, self.stream.handle) })?;
+        self.wait().map(|()| value)
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<usize> {
+        let memory = Resource::device_memory(&self.current, bytes)?;
+        let address = memory.handle;
+        self.tables.push(memory);
+        Ok(address)
+    }
+
+    /// Gives the address of a copy on the device, or 0 for an empty table.
+    fn table(&mut self, words: &[usize]) -> Result<usize> {
+        if words.is_empty() {
+            return Ok(0);
+        }
+        let address = self.allocate(size_of_val(words))?;
+        self.write(address, &bytes_of(words)).map(|()| address)
+    }
+
+    fn give_environment(&mut self, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
+        let pairs: Vec<usize> = indirect.iter().flat_map(|(host, device)| [host.0, device.0]).collect();
+        let (config, hardware) = (&self.module.gpu.config, self.current.context.hardware);
+        let environment = DeviceEnvironment {
+            debug: config.device_debug,
+            device_count: self.module.numbering.device_count,
+            device: self.module.numbering.device.0,
+            dynamic_shared_bytes: config.shared_memory_size,
+            clock_hz: hardware.clock_hz,
+            indirect_table: self.table(&pairs)? as u64,
+            indirect_count: indirect.len() as u64,
+            resident_warps: hardware.resident_warps,
+        };
+        self.set_global(c"__omp_rtl_device_environment", &environment.to_bytes())
+    }
+
+    fn give_heap(&mut self) -> Result<()> {
+        const POOL: &CStr = c"__omp_rtl_device_memory_pool";
+        let gpu = &self.module.gpu;
+        let bytes = gpu.config.heap_size.unwrap_or(AMD_HEAP_BYTES.min(gpu.description.total_memory / AMD_HEAP_SHARE));
+        if bytes == 0 || self.module.symbols.get(POOL.to_bytes()).is_none() {
+            return Ok(());
+        }
+        let heap = self.allocate(bytes)?;
+        self.set_global(POOL, &bytes_of(&[heap, bytes]))
+    }
+
+    /// Each element is a variable whose name ends in its priority. The file holds only a relocation
+    /// for its value, so that is read from the device. The destructors' kernel walks backwards.
+    fn give_array(&mut self, walker: &Walker) -> Result<()> {
+        if !self.module.has_kernel(walker.kernel) {
+            return Ok(());
+        }
+        let priority = |name: &[u8]| str::from_utf8(name).ok()?.rsplit_once('_')?.1.parse::<u32>().ok();
+        let mut elements: Vec<_> = (self.module.symbols.iter())
+            .filter(|(name, _)| name.starts_with(walker.element_prefix))
+            .filter_map(|(name, symbol)| Some((priority(name)?, symbol.index, CString::new(name).ok()?)))
+            .collect();
+        elements.sort_unstable();
+        let functions = elements.iter().map(|(_, _, name)| self.read_pointer(name)).collect::<Result<Vec<_>>>()?;
+        let start = self.table(&functions)?;
+        self.set_global(walker.bounds[0], &start.to_le_bytes())?;
+        self.set_global(walker.bounds[1], &(start + size_of_val(&*functions)).to_le_bytes())
+    }
+
+    fn run(&self, name: &CStr) -> Result<()> {
+        if !self.module.has_kernel(name) {
+            return Ok(());
+        }
+        let kernel = self.module.kernel(&self.current, name)?;
+        self.launched.note(&kernel.name);
+        // SAFETY: these kernels take no parameters.
+        unsafe { kernel.launch(&self.current, self.stream.handle, Plan::SINGLE_THREAD, &mut []) }?;
+        self.wait()
+    }
+}
+
+fn bytes_of(words: &[usize]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}

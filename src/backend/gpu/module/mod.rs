@@ -1,0 +1,122 @@
+//! An image loaded on one GPU. What it contains is read from our own copy; the driver is asked
+//! only where things are.
+
+mod lifecycle;
+
+use std::ffi::CStr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use lifecycle::Phase;
+
+use super::context::{Current, Gpu};
+use super::driver::{Handle, Vendor, codes, output};
+use super::environment::KernelEnvironment;
+use super::exit;
+use super::kernel::GpuKernel;
+use super::resource::Resource;
+use crate::address::{DeviceAddr, HostAddr};
+use crate::backend::{Kernel, Module, Numbering, Result};
+use crate::error::{self, DeviceError};
+use crate::image::{Image, Symbols};
+
+pub struct Loaded {
+    gpu: Arc<Gpu>,
+    handle: Handle,
+    /// HIP reads this for as long as the module is loaded, and must not be given a mapped file.
+    image: Box<[u8]>,
+    symbols: Symbols,
+    numbering: Numbering,
+    phase: Mutex<Phase>,
+    /// Device memory that the image's variables point to.
+    tables: Mutex<Vec<Resource>>,
+}
+
+pub struct GpuModule(Arc<Loaded>);
+
+pub fn load(current: &Current<'_>, image: &Image<'_>, numbering: Numbering) -> Result<GpuModule> {
+    let symbols = Symbols::of(image.bytes).map_err(|damage| DeviceError::failed(damage.to_string()))?;
+    notice_gpu_libc(current.gpu, &symbols);
+    let image: Box<[u8]> = image.bytes.into();
+    // SAFETY: the image is a whole ELF file, which outlives the module.
+    let handle = output(|module| unsafe { current.load_module(module, image.as_ptr().cast()) });
+    let handle = current.gpu.check_allocation(handle)?;
+    let (gpu, phase, tables) = (current.gpu.clone(), Mutex::new(Phase::Loaded), Mutex::default());
+    Ok(GpuModule(Arc::new(Loaded { gpu, handle, image, symbols, numbering, phase, tables })))
+}
+
+/// The channel alone proves nothing: clang 22 leaves it in images that never use it.
+fn notice_gpu_libc(gpu: &Gpu, symbols: &Symbols) {
+    let any_name_has = |part: &[u8]| symbols.iter().any(|(name, _)| name.windows(part.len()).any(|run| run == part));
+    if symbols.get(b"__llvm_rpc_client").or(symbols.get(b"__llvm_libc_rpc_client")).is_some() {
+        gpu.has_libc_channel.store(true, Ordering::Relaxed);
+        if any_name_has(b"__llvm_libc") {
+            error::say(
+                "warning",
+                "this program's kernels are linked with GPU libc, whose calls to the host (I/O, malloc, exit) are \
+                 not supported: a kernel that makes one will fault or hang; rebuild with -nogpulibc",
+            );
+        }
+    }
+}
+
+impl Loaded {
+    fn global(&self, current: &Current<'_>, name: &CStr) -> Result<Option<(DeviceAddr, usize)>> {
+        // HIP sees only exported symbols, and a failed look-up would become the program's "last error".
+        let is_visible = |is_local: bool| !is_local || current.vendor == Vendor::Cuda;
+        if !self.symbols.get(name.to_bytes()).is_some_and(|symbol| !symbol.is_function && is_visible(symbol.is_local)) {
+            return Ok(None);
+        }
+        let mut bytes = 0;
+        // SAFETY: the module is loaded, and the call writes an address and a size.
+        let address = output(|address| unsafe { current.global(address, &mut bytes, self.handle, name.as_ptr()) });
+        Ok(self.gpu.check_unless(codes::NOT_FOUND, address)?.map(|address| (DeviceAddr(address), bytes)))
+    }
+
+    fn has_kernel(&self, name: &CStr) -> bool {
+        self.symbols.get(name.to_bytes()).is_some_and(|symbol| symbol.is_function)
+    }
+
+    fn kernel(&self, current: &Current<'_>, name: &CStr) -> Result<GpuKernel> {
+        let environment = self.kernel_environment(name)?;
+        // SAFETY: the module is loaded, and the call writes one handle.
+        let function = output(|function| unsafe { current.function(function, self.handle, name.as_ptr()) });
+        let prints = self.symbols.imports(b"vprintf");
+        GpuKernel::new(current, &name.to_string_lossy(), self.gpu.check_allocation(function)?, environment, prints)
+    }
+
+    fn kernel_environment(&self, kernel: &CStr) -> Result<KernelEnvironment> {
+        let find = |suffix: &str| self.symbols.get(&[kernel.to_bytes(), suffix.as_bytes()].concat());
+        let Some(symbol) = find("_kernel_environment").or_else(|| find("_exec_mode")) else {
+            return Ok(KernelEnvironment::BARE);
+        };
+        let Some(contents) = symbol.contents.clone() else { return Ok(KernelEnvironment::BARE) };
+        KernelEnvironment::parse(&self.image[contents]).ok_or_else(|| {
+            DeviceError::failed(format!(
+                "the kernel's environment ({} bytes) is in a form that Ferry does not know; build with clang 16 to 23",
+                symbol.size
+            ))
+        })
+    }
+}
+
+impl Module for GpuModule {
+    fn global(&self, name: &CStr) -> Result<Option<(DeviceAddr, usize)>> {
+        self.0.global(&self.0.gpu.enter()?, name)
+    }
+
+    fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
+        let look_up = || Ok(Kernel(Box::new(self.0.kernel(&self.0.gpu.enter()?, name)?)));
+        self.0.has_kernel(name).then(look_up).transpose()
+    }
+
+    fn start(&mut self, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
+        self.0.start(indirect)?;
+        exit::finish_at_exit(&self.0);
+        Ok(())
+    }
+
+    fn finish(&self) {
+        self.0.finish();
+    }
+}

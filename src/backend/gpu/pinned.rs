@@ -1,0 +1,89 @@
+//! Host memory that GPUs can reach: allocated pinned or managed, or pinned at the program's request.
+//! We never pin the program's memory unasked: that would outlive a `free` that we cannot see.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::context::{Current, Gpu};
+use super::driver::{Vendor, codes, output};
+use super::extents::Extents;
+use crate::backend::{HostVisible, Result, Transfer};
+
+/// Below this, staging a copy with its neighbours beats a driver call of its own.
+const WORTH_A_CALL: usize = 64 << 10;
+/// Above this, asking the driver about the memory costs nothing next to the copy.
+const WORTH_A_QUESTION: usize = 1 << 20;
+
+/// What we have pinned through each vendor's driver, for all its GPUs.
+fn pinned(vendor: Vendor) -> &'static Extents {
+    static PINNED: [Extents; 2] = [Extents::new(), Extents::new()];
+    &PINNED[vendor as usize]
+}
+
+pub fn allocate(current: &Current<'_>, kind: HostVisible, bytes: usize) -> Result<usize> {
+    let bytes = bytes.max(1);
+    // SAFETY: each call writes one address.
+    let address = current.gpu.check_allocation(output(|address| unsafe {
+        match kind {
+            HostVisible::Pinned => {
+                current.allocate_pinned(address, bytes, codes::ALLOCATE_PORTABLE | codes::ALLOCATE_MAPPED)
+            }
+            HostVisible::Managed => current.allocate_managed(address, bytes, codes::ATTACH_GLOBAL),
+        }
+    }))?;
+    if kind == HostVisible::Pinned {
+        pinned(current.vendor).insert(address, bytes);
+    }
+    Ok(address)
+}
+
+pub fn free(current: &Current<'_>, kind: HostVisible, address: usize) -> Result<()> {
+    pinned(current.vendor).remove(address);
+    // SAFETY: the address is vouched for, and came from `allocate` with this kind.
+    current.gpu.check(unsafe {
+        match kind {
+            HostVisible::Pinned => current.free_pinned(address),
+            HostVisible::Managed => current.free(address),
+        }
+    })
+}
+
+/// Gives the address by which kernels reach the memory.
+pub fn pin(current: &Current<'_>, address: usize, bytes: usize) -> Result<usize> {
+    // SAFETY: the range is vouched for, and the query writes one address.
+    let on_device = unsafe {
+        current.gpu.check(current.pin(address, bytes, codes::PIN_PORTABLE | codes::PIN_MAPPED))?;
+        output(|on_device| current.pinned_address(on_device, address, 0)).inspect_err(|_| {
+            let _ = current.unpin(address);
+        })
+    };
+    current.gpu.check(on_device).inspect(|_| pinned(current.vendor).insert(address, bytes))
+}
+
+pub fn unpin(current: &Current<'_>, address: usize) -> Result<()> {
+    pinned(current.vendor).remove(address);
+    // SAFETY: the driver checks that the address starts a pinned range.
+    current.gpu.check(unsafe { current.unpin(address) })
+}
+
+/// Whether the transfer is large and its host side lies in one pinned range, so it needs no staging.
+pub fn can_go_direct(gpu: &Arc<Gpu>, Transfer { host, len, .. }: Transfer) -> Result<bool> {
+    if len < WORTH_A_CALL {
+        return Ok(false);
+    }
+    gpu.usable()?;
+    if let Some(range) = pinned(gpu.vendor()).around(host.0) {
+        return Ok(len <= range.end - host.0);
+    }
+    Ok(len > WORTH_A_QUESTION && gpu.vendor() == Vendor::Cuda && pinned_by_program(&gpu.enter()?, host.0, len))
+}
+
+fn pinned_by_program(current: &Current<'_>, address: usize, len: usize) -> bool {
+    let (mut memory_type, mut start, mut size) = (0i32, 0usize, 0usize);
+    let mut questions = [codes::POINTER_MEMORY_TYPE, codes::POINTER_RANGE_START, codes::POINTER_RANGE_SIZE];
+    let mut answers: [*mut c_void; 3] =
+        [(&raw mut memory_type).cast(), (&raw mut start).cast(), (&raw mut size).cast()];
+    // SAFETY: each answer's place has the type of its question.
+    let asked = unsafe { current.pointer_attributes(3, questions.as_mut_ptr(), answers.as_mut_ptr(), address) };
+    asked.is_ok() && memory_type == codes::MEMORY_HOST && start <= address && address - start + len <= size
+}

@@ -1,0 +1,346 @@
+//! A GPU queue: one stream, with its staging and its launch environment.
+//!
+//! A construct's uploads, launch and downloads end in a single wait, and a warm queue allocates
+//! nothing. A download reaches the program's memory only when the queue finishes, so anything but
+//! another download that follows one finishes the queue first.
+
+mod batch;
+mod copy;
+mod fresh;
+mod scratch;
+mod staging;
+mod stream;
+mod transfers;
+
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::time::Duration;
+
+use scratch::Scratch;
+use staging::Patience;
+use stream::{Direction, as_contiguous, row_starts};
+use transfers::{Transfers, span};
+
+use super::context::{Current, Gpu};
+use super::driver::{codes, output};
+use super::environment::NO_LAUNCH_ENVIRONMENT;
+use super::fault::Launched;
+use super::kernel::GpuKernel;
+use super::resource::Resource;
+use super::{Device, pinned};
+use crate::address::{DeviceAddr, HostAddr};
+use crate::backend::{Backend, Convention, Kernel, Launch, Queue, Result, Rows, Transfer};
+use crate::error::DeviceError;
+
+/// A row of this length is worth a copy of its own.
+const LONG_ROW: usize = 64 << 10;
+/// Up to this many short rows go between GPUs one by one; more are quicker packed through the host.
+const FEW_ROWS: usize = 16;
+
+pub struct GpuQueue {
+    gpu: Arc<Gpu>,
+    /// Not dropped if the stream may still be using it.
+    state: ManuallyDrop<State>,
+}
+
+struct State {
+    transfers: Transfers,
+    scratch: Scratch,
+    launched: Arc<Launched>,
+    /// The address of each argument of a launch.
+    arguments: Vec<usize>,
+    /// The events at the start and end of a timed interval.
+    timer: Option<[Resource; 2]>,
+    /// The program has the stream, and may have put work on it.
+    is_shared: bool,
+    may_have_printed: bool,
+}
+
+impl GpuQueue {
+    pub fn new(current: &Current<'_>) -> Result<Self> {
+        let state = State {
+            transfers: Transfers::new(current)?,
+            scratch: Scratch::default(),
+            launched: current.gpu.suspects.new_list(),
+            arguments: Vec::new(),
+            timer: None,
+            is_shared: false,
+            may_have_printed: false,
+        };
+        Ok(Self { gpu: current.gpu.clone(), state: ManuallyDrop::new(state) })
+    }
+
+    /// Runs one operation. A failure drops what is gathered, unless more memory would cure it.
+    fn attempt<T>(&mut self, operation: impl FnOnce(&mut State, &Arc<Gpu>) -> Result<T>) -> Result<T> {
+        operation(&mut self.state, &self.gpu).inspect_err(|failure| {
+            if *failure != DeviceError::OutOfMemory {
+                self.state.transfers.abandon();
+                self.state.scratch.distrust();
+            }
+        })
+    }
+
+    /// Like `attempt`, for work that must follow every earlier download.
+    fn after_downloads<T>(&mut self, operation: impl FnOnce(&mut State, &Arc<Gpu>) -> Result<T>) -> Result<T> {
+        if self.state.transfers.has_downloads() {
+            self.wait()?;
+        }
+        self.attempt(operation)
+    }
+}
+
+impl State {
+    fn is_idle(&self) -> bool {
+        let transfers = &self.transfers;
+        !(transfers.stream.is_busy || transfers.has_gathered_uploads() || transfers.has_downloads() || self.is_shared)
+    }
+
+    fn write(&mut self, gpu: &Arc<Gpu>, mut to: DeviceAddr, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            match self.transfers.try_write(to, bytes) {
+                0 => self.transfers.send_uploads(&gpu.enter()?)?,
+                taken => (to, bytes) = (to + taken, &bytes[taken..]),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the gathered uploads ahead of other work that will write `bytes`.
+    fn before_writing(&mut self, current: &Current<'_>, bytes: std::ops::Range<usize>) -> Result<()> {
+        self.transfers.send_uploads(current)?;
+        self.transfers.fresh.written(bytes);
+        Ok(())
+    }
+
+    fn launch(&mut self, gpu: &Arc<Gpu>, kernel: &GpuKernel, launch: Launch<'_>) -> Result<(u32, u32)> {
+        let current = gpu.enter()?;
+        let plan = kernel.plan(&current, launch.bounds)?;
+        let environment_slot = match launch.convention {
+            Convention::Plain => None,
+            Convention::EnvironmentFirst => launch.arguments.first_mut(),
+            Convention::EnvironmentLast => launch.arguments.last_mut(),
+        };
+        if let Some(slot) = environment_slot {
+            *slot = NO_LAUNCH_ENVIRONMENT;
+            if let Some(environment) = self.scratch.prepare(&current, &kernel.environment, plan)? {
+                *slot = environment.address.0 as u64;
+                self.write(gpu, environment.address, &environment.to_write.unwrap_or_default())?;
+            }
+        }
+        self.transfers.send(&current, Patience::Wait)?;
+        self.arguments.clear();
+        self.arguments.extend(launch.arguments.iter().map(|argument| HostAddr::of(argument).0));
+        let stream = self.transfers.stream.for_work();
+        // SAFETY: the runtime gives every parameter, and each is eight bytes.
+        unsafe { kernel.launch(&current, stream, plan, &mut self.arguments) }?;
+        self.launched.note(&kernel.name);
+        self.may_have_printed |= kernel.prints;
+        Ok((plan.geometry.block_count(), plan.geometry.thread_count()))
+    }
+
+    fn finish(&mut self, current: &Current<'_>, patience: Patience) -> Result<bool> {
+        if !self.transfers.send(current, patience)? {
+            return Ok(false);
+        }
+        let (gpu, stream) = (current.gpu, self.transfers.stream.handle());
+        // SAFETY: the stream is live.
+        unsafe {
+            if patience == Patience::Poll && gpu.check_unless(codes::NOT_READY, current.query_stream(stream))?.is_none()
+            {
+                return Ok(false);
+            }
+            // A query is not documented to flush what kernels have printed.
+            if patience == Patience::Wait || self.may_have_printed {
+                gpu.check(current.wait_for_stream(stream))?;
+            }
+        }
+        self.transfers.complete();
+        self.scratch.release_outgrown();
+        self.launched.clear();
+        self.may_have_printed = false;
+        Ok(true)
+    }
+
+    fn finish_unless_idle(&mut self, gpu: &Arc<Gpu>, patience: Patience) -> Result<bool> {
+        if self.is_idle() {
+            self.transfers.fresh.clear();
+            return Ok(true);
+        }
+        self.finish(&gpu.enter()?, patience)
+    }
+
+    /// Records the timer's first or second event after everything queued.
+    fn mark_time(&mut self, current: &Current<'_>, which: usize) -> Result<()> {
+        let event = || Resource::event(current, codes::EVENT_TIMED);
+        let events = match &mut self.timer {
+            Some(events) => events,
+            none => none.insert([event()?, event()?]),
+        };
+        self.transfers.send(current, Patience::Wait)?;
+        // SAFETY: the event and the stream are live.
+        current.gpu.check(unsafe { current.record_event(events[which].handle, self.transfers.stream.for_work()) })
+    }
+}
+
+impl Queue for GpuQueue {
+    fn declare_fresh(&mut self, start: DeviceAddr, len: usize) {
+        self.state.transfers.fresh.declare(start.0..start.0 + len);
+    }
+
+    fn upload(&mut self, transfer: Transfer) -> Result<()> {
+        self.after_downloads(|state, gpu| {
+            // A direct copy reads its source late, which would make each `submit` a wait.
+            if !gpu.config.defer_waits && pinned::can_go_direct(gpu, transfer)? {
+                return state.transfers.upload_direct(&gpu.enter()?, transfer);
+            }
+            for piece in batch::cut(transfer) {
+                while !state.transfers.try_upload(piece) {
+                    state.transfers.send_uploads(&gpu.enter()?)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn write(&mut self, to: DeviceAddr, bytes: &[u8]) -> Result<()> {
+        self.after_downloads(|state, gpu| state.write(gpu, to, bytes))
+    }
+
+    fn download(&mut self, transfer: Transfer) -> Result<()> {
+        self.attempt(|state, gpu| {
+            if transfer.len > 0 {
+                state.transfers.download(transfer, pinned::can_go_direct(gpu, transfer)?);
+            }
+            Ok(())
+        })
+    }
+
+    fn upload_rows(&mut self, to: DeviceAddr, from: HostAddr, rows: Rows) -> Result<()> {
+        let transfer = |(device, host), len| Transfer { host: HostAddr(host), device: DeviceAddr(device), len };
+        match as_contiguous(rows) {
+            Some(len) => self.upload(transfer((to.0, from.0), len)),
+            None if rows.len >= LONG_ROW => {
+                row_starts(to.0, from.0, rows).try_for_each(|row| self.upload(transfer(row, rows.len)))
+            }
+            None => self.after_downloads(|state, gpu| state.transfers.upload_rows(&gpu.enter()?, to.0, from.0, rows)),
+        }
+    }
+
+    fn download_rows(&mut self, to: HostAddr, from: DeviceAddr, rows: Rows) -> Result<()> {
+        let transfer = |(host, device), len| Transfer { host: HostAddr(host), device: DeviceAddr(device), len };
+        match as_contiguous(rows) {
+            Some(len) => self.download(transfer((to.0, from.0), len)),
+            None if rows.len >= LONG_ROW => {
+                row_starts(to.0, from.0, rows).try_for_each(|row| self.download(transfer(row, rows.len)))
+            }
+            None => {
+                self.state.transfers.download_rows(to.0, from.0, rows);
+                Ok(())
+            }
+        }
+    }
+
+    fn copy_from(&mut self, to: DeviceAddr, source: &dyn Backend, from: DeviceAddr, rows: Rows) -> Result<bool> {
+        let Some(Device(peer)) = (source as &dyn Any).downcast_ref() else { return Ok(false) };
+        let rows = as_contiguous(rows).map_or(rows, Rows::contiguous);
+        let is_same = Arc::ptr_eq(peer, &self.gpu);
+        if peer.vendor() != self.gpu.vendor() || (!is_same && rows.count > FEW_ROWS && rows.len < LONG_ROW) {
+            return Ok(false);
+        }
+        if rows.len == 0 {
+            return Ok(true);
+        }
+        self.after_downloads(|state, gpu| {
+            let current = gpu.enter()?;
+            state.before_writing(&current, span(to.0, rows.to_stride, rows))?;
+            let stream = &mut state.transfers.stream;
+            if is_same {
+                // SAFETY: the rows are vouched for.
+                return unsafe { stream.copy_rows(&current, Direction::Within, to.0, from.0, rows) };
+            }
+            let peer_context = peer.enter()?.context.handle;
+            current.try_to_reach(peer, peer_context);
+            // SAFETY: the rows are vouched for.
+            row_starts(to.0, from.0, rows).try_for_each(|(to, from)| unsafe {
+                stream.copy_from_peer(&current, to, (peer, peer_context), from, rows.len)
+            })
+        })?;
+        Ok(true)
+    }
+
+    fn fill(&mut self, to: DeviceAddr, value: u8, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        self.after_downloads(|state, gpu| {
+            let current = gpu.enter()?;
+            state.before_writing(&current, to.0..to.0 + len)?;
+            // SAFETY: the range is vouched for.
+            gpu.check(unsafe { current.fill(to.0, value, len, state.transfers.stream.for_work()) })
+        })
+    }
+
+    fn launch(&mut self, kernel: &Kernel, launch: Launch<'_>) -> Result<(u32, u32)> {
+        let kernel = kernel.0.downcast_ref().expect("a queue is given only its own device's kernels");
+        self.after_downloads(|state, gpu| state.launch(gpu, kernel, launch))
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        if self.state.transfers.has_direct_uploads() {
+            return self.wait();
+        }
+        self.attempt(|state, gpu| {
+            if state.transfers.has_gathered_uploads() || state.transfers.has_downloads() {
+                state.transfers.send(&gpu.enter()?, Patience::Poll)?;
+            }
+            state.transfers.fresh.clear();
+            Ok(())
+        })
+    }
+
+    fn is_done(&mut self) -> Result<bool> {
+        self.attempt(|state, gpu| state.finish_unless_idle(gpu, Patience::Poll))
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.attempt(|state, gpu| state.finish_unless_idle(gpu, Patience::Wait)).map(drop)
+    }
+
+    fn start_timer(&mut self) -> Result<()> {
+        self.attempt(|state, gpu| state.mark_time(&gpu.enter()?, 0))
+    }
+
+    fn stop_timer(&mut self) -> Result<Option<Duration>> {
+        self.attempt(|state, gpu| {
+            let current = gpu.enter()?;
+            state.mark_time(&current, 1)?;
+            state.finish(&current, Patience::Wait)?;
+            let milliseconds = (state.timer.as_ref()).and_then(|[start, stop]| {
+                // SAFETY: the events are live, and the call writes one number.
+                output(|time| unsafe { current.elapsed(time, start.handle, stop.handle) }).ok()
+            });
+            Ok(milliseconds.and_then(|time| Duration::try_from_secs_f64(f64::from(time) / 1e3).ok()))
+        })
+    }
+
+    fn share_native_stream(&mut self) -> Result<usize> {
+        self.after_downloads(|state, gpu| {
+            state.transfers.send(&gpu.enter()?, Patience::Wait)?;
+            state.is_shared = true;
+            Ok(state.transfers.stream.handle())
+        })
+    }
+}
+
+impl Drop for GpuQueue {
+    fn drop(&mut self) {
+        self.state.transfers.abandon();
+        if let Ok(Some(current)) = self.gpu.enter_to_release()
+            && (self.state.is_idle() || self.state.finish(&current, Patience::Wait).is_ok())
+        {
+            // SAFETY: this is the last use of the state.
+            unsafe { ManuallyDrop::drop(&mut self.state) };
+        }
+    }
+}

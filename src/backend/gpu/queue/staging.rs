@@ -1,0 +1,139 @@
+//! A queue's pinned buffers, through which all pageable memory travels.
+//!
+//! Three segments form a ring. Space is handed out in order and all of it comes back when the stream
+//! is known to be idle. Only work that outgrows the ring before that needs events: one marks the end
+//! of each segment's copies, and the segment is reused once it has passed. So the host fills or
+//! empties one segment while the GPU works on the others.
+
+use std::collections::VecDeque;
+
+use super::batch::RUN_ALIGNMENT;
+use super::copy;
+use crate::backend::gpu::context::Current;
+use crate::backend::gpu::driver::{Handle, codes};
+use crate::backend::gpu::resource::Resource;
+use crate::backend::{Result, Rows};
+
+/// Pinning is slow and pinned memory scarce, so a segment grows through these sizes as needed.
+const SMALL_SEGMENT: usize = 256 << 10;
+pub const SEGMENT: usize = 4 << 20;
+pub const LARGE_SEGMENT: usize = 16 << 20;
+const SEGMENTS: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    Wait,
+    Poll,
+}
+
+#[derive(Default)]
+struct Segment {
+    memory: Option<Resource>,
+    capacity: usize,
+    used: usize,
+    fence: Option<Resource>,
+    /// The fence has been recorded after this segment's last copy.
+    is_fenced: bool,
+}
+
+/// Downloaded bytes that are still to be moved from staging to the program's memory.
+struct Landing {
+    segment: usize,
+    to: usize,
+    from: usize,
+    rows: Rows,
+}
+
+#[derive(Default)]
+pub struct Staging {
+    segments: [Segment; SEGMENTS],
+    open: usize,
+    landings: VecDeque<Landing>,
+}
+
+impl Staging {
+    /// The address of `len` bytes, at most a large segment. Their copies must be put on `stream` before
+    /// the next call. `None`: there is no room yet, and the caller will not wait.
+    pub fn reserve(
+        &mut self,
+        current: &Current<'_>,
+        stream: Handle,
+        len: usize,
+        patience: Patience,
+    ) -> Result<Option<usize>> {
+        let len = len.next_multiple_of(RUN_ALIGNMENT);
+        let open = &self.segments[self.open];
+        let must_move_on = open.is_fenced || (open.used > 0 && open.used + len > open.capacity);
+        if must_move_on && !self.move_on(current, stream, patience)? {
+            return Ok(None);
+        }
+        let open = &mut self.segments[self.open];
+        if len > open.capacity {
+            let least = if self.open == 0 { len } else { len.max(SEGMENT) };
+            let capacity = [SMALL_SEGMENT, SEGMENT].into_iter().find(|&size| size >= least).unwrap_or(LARGE_SEGMENT);
+            assert!(len <= capacity, "copies are cut to fit a segment");
+            (open.memory, open.capacity) = (Some(Resource::staging_memory(current, capacity)?), capacity);
+        }
+        open.used += len;
+        Ok(open.memory.as_ref().map(|memory| memory.handle + open.used - len))
+    }
+
+    fn move_on(&mut self, current: &Current<'_>, stream: Handle, patience: Patience) -> Result<bool> {
+        let next = (self.open + 1) % SEGMENTS;
+        let is_next_taken = self.segments[next].used > 0;
+        // Most constructs end in the second segment, so the first goes without a fence: the second's covers it.
+        let open = &mut self.segments[self.open];
+        if !open.is_fenced && (self.open > 0 || is_next_taken) {
+            let fence = match &mut open.fence {
+                Some(fence) => fence,
+                none => none.insert(Resource::event(current, codes::EVENT_UNTIMED)?),
+            };
+            // SAFETY: the event and the stream are live.
+            current.gpu.check(unsafe { current.record_event(fence.handle, stream) })?;
+            open.is_fenced = true;
+        }
+        if is_next_taken {
+            let later = (next..next + SEGMENTS).map(|index| &self.segments[index % SEGMENTS]);
+            let fence = later.filter(|segment| segment.is_fenced).find_map(|segment| segment.fence.as_ref());
+            let fence = fence.expect("the open segment was just fenced").handle;
+            // SAFETY: the event is live.
+            let passed = unsafe {
+                match patience {
+                    Patience::Wait => current.wait_for_event(fence),
+                    Patience::Poll => current.query_event(fence),
+                }
+            };
+            if current.gpu.check_unless(codes::NOT_READY, passed)?.is_none() {
+                return Ok(false);
+            }
+            self.empty(next);
+        }
+        self.open = next;
+        Ok(true)
+    }
+
+    /// Arranges for rows of the latest reservation to be moved to the host once they have arrived.
+    pub fn land_later(&mut self, to: usize, from: usize, rows: Rows) {
+        self.landings.push_back(Landing { segment: self.open, to, from, rows });
+    }
+
+    pub fn drop_landings(&mut self) {
+        self.landings.clear();
+    }
+
+    /// The oldest segment's copies have finished.
+    fn empty(&mut self, oldest: usize) {
+        while let Some(&Landing { to, from, rows, .. }) = self.landings.front().filter(|next| next.segment == oldest) {
+            // SAFETY: the source was reserved for these rows, and the destination is vouched for.
+            unsafe { copy::rows(to, from, rows) };
+            self.landings.pop_front();
+        }
+        (self.segments[oldest].used, self.segments[oldest].is_fenced) = (0, false);
+    }
+
+    /// The stream is idle.
+    pub fn empty_all(&mut self) {
+        (1..=SEGMENTS).for_each(|ahead| self.empty((self.open + ahead) % SEGMENTS));
+        self.open = 0;
+    }
+}

@@ -1,0 +1,261 @@
+//! Copies between the host and a GPU: gathered, staged and put on the stream.
+//!
+//! Uploads gather until something must follow them. Downloads gather until the queue is submitted,
+//! and go out as staging allows, so a caller that polls is never blocked. Gathered uploads
+//! always go before gathered downloads; the queue gives no upload while a download is unfinished.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::batch::{self, Batch};
+use super::copy;
+use super::fresh::Fresh;
+use super::staging::{Patience, SEGMENT, Staging};
+use super::stream::{Direction, Stream};
+use crate::address::{DeviceAddr, HostAddr};
+use crate::backend::gpu::context::Current;
+use crate::backend::{Result, Rows, Transfer};
+
+/// Room for the bytes of gathered `write`s.
+const LITERAL_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy)]
+enum Download {
+    Piece(Transfer),
+    Direct(Transfer),
+    Rows { to: usize, from: usize, rows: Rows },
+}
+
+pub struct Transfers {
+    pub stream: Stream,
+    pub fresh: Fresh,
+    staging: Staging,
+    uploads: Batch,
+    /// Never grows, because gathered uploads point into it.
+    literals: Vec<u8>,
+    downloads: VecDeque<Download>,
+    /// The downloads that are next to go.
+    window: Batch,
+    /// Spans every unfinished download through staging.
+    landing_zone: Option<Range<usize>>,
+    has_downloads: bool,
+    has_direct_uploads: bool,
+}
+
+/// From the first byte of the lowest row to the last of the highest. Strides may be negative.
+pub fn span(start: usize, stride: usize, rows: Rows) -> Range<usize> {
+    let last = start.wrapping_add(stride.wrapping_mul(rows.count.saturating_sub(1)));
+    start.min(last)..start.max(last).saturating_add(rows.len)
+}
+
+/// Cuts rows into groups that each fit a segment when packed.
+fn groups(to: usize, from: usize, rows: Rows) -> impl Iterator<Item = (usize, usize, Rows)> {
+    let most = SEGMENT / rows.len;
+    let (to_stride, from_stride) = (rows.to_stride.wrapping_mul(most), rows.from_stride.wrapping_mul(most));
+    let starts =
+        super::stream::row_starts(to, from, Rows { count: rows.count.div_ceil(most), to_stride, from_stride, ..rows });
+    starts
+        .enumerate()
+        .map(move |(group, (to, from))| (to, from, Rows { count: most.min(rows.count - group * most), ..rows }))
+}
+
+impl Transfers {
+    pub fn new(current: &Current<'_>) -> Result<Self> {
+        Ok(Self {
+            stream: Stream::new(current)?,
+            fresh: Fresh::default(),
+            staging: Staging::default(),
+            uploads: Batch::default(),
+            literals: Vec::with_capacity(LITERAL_BYTES),
+            downloads: VecDeque::new(),
+            window: Batch::default(),
+            landing_zone: None,
+            has_downloads: false,
+            has_direct_uploads: false,
+        })
+    }
+
+    pub fn has_gathered_uploads(&self) -> bool {
+        !self.uploads.is_empty()
+    }
+
+    /// Some download has not yet reached the program's memory.
+    pub fn has_downloads(&self) -> bool {
+        self.has_downloads
+    }
+
+    /// The stream may still read the program's own memory.
+    pub fn has_direct_uploads(&self) -> bool {
+        self.has_direct_uploads
+    }
+
+    /// Gathers a piece from [`batch::cut`], unless the uploads must be sent first.
+    pub fn try_upload(&mut self, piece: Transfer) -> bool {
+        self.uploads.try_push(piece)
+    }
+
+    /// Gathers a copy of as many of `bytes` as there is room for, and says how many.
+    pub fn try_write(&mut self, device: DeviceAddr, bytes: &[u8]) -> usize {
+        let start = self.literals.len();
+        let len = bytes.len().min(LITERAL_BYTES - start);
+        self.literals.extend_from_slice(&bytes[..len]);
+        let host = HostAddr::of(self.literals.as_ptr()) + start;
+        if len > 0 && self.uploads.try_push(Transfer { host, device, len }) { len } else { 0 }
+    }
+
+    fn reserve(&mut self, current: &Current<'_>, len: usize) -> Result<usize> {
+        let address = self.staging.reserve(current, self.stream.for_work(), len, Patience::Wait)?;
+        Ok(address.expect("waiting makes room"))
+    }
+
+    pub fn send_uploads(&mut self, current: &Current<'_>) -> Result<()> {
+        if !self.uploads.is_empty() {
+            self.fresh.settle();
+            let len = self.uploads.lay_out(allocation_end(current), |gap| self.fresh.covers(gap));
+            let base = self.reserve(current, len)?;
+            for run in self.uploads.runs() {
+                self.fresh.written(run.device.clone());
+                // SAFETY: the sources are vouched for or literals, and the layout keeps within the reservation.
+                unsafe {
+                    for piece in self.uploads.pieces_of(run) {
+                        copy::bytes(base + piece.staged, piece.transfer.host.0, piece.transfer.len);
+                    }
+                    self.stream.copy(current, Direction::Up, run.device.start, base + run.staged, run.device.len())?;
+                }
+            }
+        }
+        self.uploads.clear();
+        self.literals.clear();
+        Ok(())
+    }
+
+    /// The source is pinned.
+    pub fn upload_direct(&mut self, current: &Current<'_>, Transfer { host, device, len }: Transfer) -> Result<()> {
+        self.send_uploads(current)?;
+        self.fresh.written(device.0..device.0 + len);
+        self.has_direct_uploads = true;
+        // SAFETY: both ranges are vouched for until the queue is submitted or finished.
+        unsafe { self.stream.copy(current, Direction::Up, device.0, host.0, len) }
+    }
+
+    /// Packs short rows into staging.
+    pub fn upload_rows(&mut self, current: &Current<'_>, to: usize, from: usize, rows: Rows) -> Result<()> {
+        self.send_uploads(current)?;
+        self.fresh.written(span(to, rows.to_stride, rows));
+        groups(to, from, rows).try_for_each(|(to, from, rows)| {
+            let packed = self.reserve(current, rows.len * rows.count)?;
+            // SAFETY: the rows are vouched for, and the reservation holds them packed.
+            unsafe {
+                copy::rows(packed, from, Rows { to_stride: rows.len, ..rows });
+                self.stream.copy_rows(current, Direction::Up, to, packed, Rows { from_stride: rows.len, ..rows })
+            }
+        })
+    }
+
+    pub fn download(&mut self, transfer: Transfer, is_pinned: bool) {
+        let host = transfer.host.0..transfer.host.0 + transfer.len;
+        // A direct copy would arrive before an earlier staged one to the same place.
+        if is_pinned && self.landing_zone.as_ref().is_none_or(|zone| zone.end <= host.start || host.end <= zone.start) {
+            self.downloads.push_back(Download::Direct(transfer));
+            self.has_downloads = true;
+        } else {
+            self.downloads.extend(batch::cut(transfer).map(Download::Piece));
+            self.will_land_on(host);
+        }
+    }
+
+    /// The rows are short.
+    pub fn download_rows(&mut self, to: usize, from: usize, rows: Rows) {
+        self.downloads.extend(groups(to, from, rows).map(|(to, from, rows)| Download::Rows { to, from, rows }));
+        self.will_land_on(span(to, rows.to_stride, rows));
+    }
+
+    fn will_land_on(&mut self, host: Range<usize>) {
+        let zone = self.landing_zone.get_or_insert(host.clone());
+        *zone = zone.start.min(host.start)..zone.end.max(host.end);
+        self.has_downloads = true;
+    }
+
+    /// Puts everything gathered on the stream. `false`: some downloads must wait for staging.
+    pub fn send(&mut self, current: &Current<'_>, patience: Patience) -> Result<bool> {
+        self.send_uploads(current)?;
+        self.fresh.clear();
+        loop {
+            if !self.window.is_empty() && !self.send_window(current, patience)? {
+                return Ok(false);
+            }
+            match self.downloads.front() {
+                None => return Ok(true),
+                Some(Download::Piece(_)) => {
+                    self.fill_window(current);
+                    continue;
+                }
+                // SAFETY: both ranges are vouched for until the queue is finished.
+                Some(&Download::Direct(Transfer { host, device, len })) => unsafe {
+                    self.stream.copy(current, Direction::Down, host.0, device.0, len)?;
+                },
+                Some(&Download::Rows { to, from, rows }) => {
+                    let len = rows.len * rows.count;
+                    let Some(packed) = self.staging.reserve(current, self.stream.for_work(), len, patience)? else {
+                        return Ok(false);
+                    };
+                    let packing = Rows { to_stride: rows.len, ..rows };
+                    // SAFETY: the rows are vouched for, and the reservation holds them packed.
+                    unsafe { self.stream.copy_rows(current, Direction::Down, packed, from, packing) }?;
+                    self.staging.land_later(to, packed, Rows { from_stride: rows.len, ..rows });
+                }
+            }
+            self.downloads.pop_front();
+        }
+    }
+
+    fn fill_window(&mut self, current: &Current<'_>) {
+        while let Some(&Download::Piece(piece)) = self.downloads.front()
+            && self.window.try_push(piece)
+        {
+            self.downloads.pop_front();
+        }
+        // Reading a gap harms nobody.
+        self.window.lay_out(allocation_end(current), |_| true);
+    }
+
+    fn send_window(&mut self, current: &Current<'_>, patience: Patience) -> Result<bool> {
+        let len = self.window.staging_bytes();
+        let Some(base) = self.staging.reserve(current, self.stream.for_work(), len, patience)? else {
+            return Ok(false);
+        };
+        for run in self.window.runs() {
+            // SAFETY: a run lies in one allocation, and the layout keeps within the reservation.
+            unsafe {
+                self.stream.copy(current, Direction::Down, base + run.staged, run.device.start, run.device.len())
+            }?;
+        }
+        for piece in self.window.pieces() {
+            self.staging.land_later(piece.transfer.host.0, base + piece.staged, Rows::contiguous(piece.transfer.len));
+        }
+        self.window.clear();
+        Ok(true)
+    }
+
+    /// Everything was sent and the stream is idle: delivers the downloads.
+    pub fn complete(&mut self) {
+        self.staging.empty_all();
+        (self.landing_zone, self.has_downloads, self.has_direct_uploads) = (None, false, false);
+        self.stream.is_busy = false;
+    }
+
+    /// After an error: drops what was not sent, and writes nothing more to the program's memory.
+    /// Staging stays taken until the stream is known to be idle.
+    pub fn abandon(&mut self) {
+        self.uploads.clear();
+        self.literals.clear();
+        self.fresh.clear();
+        self.downloads.clear();
+        self.window.clear();
+        self.staging.drop_landings();
+    }
+}
+
+fn allocation_end(current: &Current<'_>) -> impl Fn(usize) -> Option<usize> {
+    |address| current.gpu.allocations.around(address).map(|allocation| allocation.end)
+}

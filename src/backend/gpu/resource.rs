@@ -1,0 +1,69 @@
+//! The driver's objects, each released when dropped.
+
+use std::ffi::c_uint;
+use std::sync::Arc;
+
+use super::context::{Current, Gpu};
+use super::driver::{Calls, Handle, Status, codes, output};
+use crate::address::Bytes;
+use crate::backend::Result;
+use crate::error::DeviceError;
+
+type Release = unsafe fn(&Calls, Handle) -> std::result::Result<(), Status>;
+
+/// A stream, an event or a block of memory. Its owner drops it only when no queued work uses it.
+pub struct Resource {
+    /// For memory, its address.
+    pub handle: Handle,
+    gpu: Arc<Gpu>,
+    release: Release,
+}
+
+impl Resource {
+    fn new(current: &Current<'_>, handle: Handle, release: Release) -> Self {
+        Self { handle, gpu: current.gpu.clone(), release }
+    }
+
+    /// A stream that does not wait for the program's work on the default stream.
+    pub fn stream(current: &Current<'_>) -> Result<Self> {
+        // SAFETY: the call writes one handle.
+        let stream = output(|stream| unsafe { current.create_stream(stream, codes::STREAM_NON_BLOCKING) });
+        Ok(Self::new(current, current.gpu.check(stream)?, Calls::destroy_stream))
+    }
+
+    pub fn event(current: &Current<'_>, flags: c_uint) -> Result<Self> {
+        // SAFETY: the call writes one handle.
+        let event = output(|event| unsafe { current.create_event(event, flags) });
+        Ok(Self::new(current, current.gpu.check(event)?, Calls::destroy_event))
+    }
+
+    pub fn device_memory(current: &Current<'_>, bytes: usize) -> Result<Self> {
+        Ok(Self::new(current, allocate(current, bytes)?, Calls::free))
+    }
+
+    pub fn staging_memory(current: &Current<'_>, bytes: usize) -> Result<Self> {
+        // SAFETY: the call writes one address.
+        let address = output(|address| unsafe { current.allocate_pinned(address, bytes, 0) });
+        let address = current.gpu.check_unless(codes::OUT_OF_MEMORY, address)?.ok_or_else(|| {
+            DeviceError::failed(format!(
+                "the driver could not pin {} of host memory for transfers; free some, or raise `ulimit -l`",
+                Bytes(bytes)
+            ))
+        })?;
+        Ok(Self::new(current, address, Calls::free_pinned))
+    }
+}
+
+pub fn allocate(current: &Current<'_>, bytes: usize) -> Result<usize> {
+    // SAFETY: the call writes one address.
+    current.gpu.check_allocation(output(|address| unsafe { current.allocate(address, bytes.max(1)) }))
+}
+
+impl Drop for Resource {
+    fn drop(&mut self) {
+        if let Ok(Some(current)) = self.gpu.enter_to_release() {
+            // SAFETY: the handle is ours, and `release` is the call for its kind.
+            let _ = unsafe { (self.release)(&current, self.handle) };
+        }
+    }
+}
