@@ -1,1 +1,124 @@
-//! The device-runtime calls that flang emits for CPU images.
+//! The device-runtime calls that flang emits for CPU images, which it links with `-lomptarget`.
+
+use std::ffi::c_void;
+
+use crate::backend::cpu::fortran::{self, Location, Region, Sharing};
+
+/// On a GPU this holds back all threads but one. Here only that one arrives, and -1 sends it on.
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_target_init(_environment: *const c_void, _launch: *const c_void) -> i32 {
+    -1
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_target_deinit() {}
+
+/// # Safety
+/// `function` is an outlined region that takes the `count` words at `captures`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __kmpc_parallel_60(
+    location: Location,
+    _gtid: i32,
+    condition: i32,
+    threads: i32,
+    proc_bind: i32,
+    function: usize,
+    _wrapper: *const c_void,
+    captures: *const u64,
+    count: usize,
+) {
+    // SAFETY: the caller's contract.
+    let captures = if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(captures, count) } };
+    fortran::parallel(Region { location, function, captures }, condition != 0, threads, proc_bind);
+}
+
+/// A loop's body, which takes the number of an iteration.
+type Body<Counter> = extern "C" fn(Counter, *mut c_void);
+
+#[inline]
+fn run_loop<Counter: Into<u64> + TryFrom<u64>>(
+    body: Body<Counter>,
+    captures: *mut c_void,
+    trips: Counter,
+    team_chunk: Option<Counter>,
+    thread_chunk: Option<Counter>,
+) {
+    let sharing = Sharing { teams: team_chunk.map(Into::into), threads: thread_chunk.map(Into::into) };
+    fortran::run_loop(trips.into(), sharing, |iteration| {
+        if let Ok(iteration) = iteration.try_into() {
+            body(iteration, captures);
+        }
+    });
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_for_static_loop_4u(
+    _: Location,
+    body: Body<u32>,
+    captures: *mut c_void,
+    trips: u32,
+    _threads: u32,
+    chunk: u32,
+) {
+    run_loop(body, captures, trips, None, Some(chunk));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_distribute_static_loop_4u(
+    _: Location,
+    body: Body<u32>,
+    captures: *mut c_void,
+    trips: u32,
+    chunk: u32,
+) {
+    run_loop(body, captures, trips, Some(chunk), None);
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_distribute_for_static_loop_4u(
+    _: Location,
+    body: Body<u32>,
+    captures: *mut c_void,
+    trips: u32,
+    _threads: u32,
+    team_chunk: u32,
+    thread_chunk: u32,
+) {
+    run_loop(body, captures, trips, Some(team_chunk), Some(thread_chunk));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_for_static_loop_8u(
+    _: Location,
+    body: Body<u64>,
+    captures: *mut c_void,
+    trips: u64,
+    _threads: u64,
+    chunk: u64,
+) {
+    run_loop(body, captures, trips, None, Some(chunk));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_distribute_static_loop_8u(
+    _: Location,
+    body: Body<u64>,
+    captures: *mut c_void,
+    trips: u64,
+    chunk: u64,
+) {
+    run_loop(body, captures, trips, Some(chunk), None);
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __kmpc_distribute_for_static_loop_8u(
+    _: Location,
+    body: Body<u64>,
+    captures: *mut c_void,
+    trips: u64,
+    _threads: u64,
+    team_chunk: u64,
+    thread_chunk: u64,
+) {
+    run_loop(body, captures, trips, Some(team_chunk), Some(thread_chunk));
+}

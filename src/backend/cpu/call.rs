@@ -57,3 +57,49 @@ unsafe extern "C" fn with_stack_words(function: usize, arguments: *const u64, on
         ".cfi_endproc",
     )
 }
+
+/// Defines a C function that takes any number of 8-byte integers, as libomp's variadic routines
+/// do, and passes `$handler` a pointer to them, laid out as one array that it may change.
+macro_rules! variadic_function {
+    ($(#[$doc:meta])* $visibility:vis $name:ident => $handler:path) => {
+        $(#[$doc])*
+        ///
+        /// # Safety
+        /// Only C may call this, with the arguments that the handler expects.
+        #[unsafe(naked)]
+        $visibility unsafe extern "C" fn $name() {
+            // The return address steps aside, so that the registers can join the arguments on the stack.
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov r11, [rsp]",
+                ".cfi_register rip, r11",
+                "sub rsp, 56",
+                ".cfi_def_cfa_offset 64",
+                "mov [rsp + 8], r11",
+                ".cfi_offset rip, -56",
+                "mov [rsp + 16], rdi",
+                "mov [rsp + 24], rsi",
+                "mov [rsp + 32], rdx",
+                "mov [rsp + 40], rcx",
+                "mov [rsp + 48], r8",
+                "mov [rsp + 56], r9",
+                "lea rdi, [rsp + 16]",
+                "call {handler}",
+                "mov r11, [rsp + 8]",
+                "mov [rsp + 56], r11",
+                ".cfi_offset rip, -8",
+                "add rsp, 56",
+                ".cfi_def_cfa_offset 8",
+                "ret",
+                ".cfi_endproc",
+                handler = sym $handler,
+            )
+        }
+    };
+}
+pub(super) use variadic_function;
+
+/// A pointer as an argument.
+pub fn word<T>(pointer: *const T) -> u64 {
+    pointer.expose_provenance() as u64
+}

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, ptr, thread};
 
 use super::memory::HUGE_PAGE;
+use super::threads;
 use crate::backend::Rows;
 
 /// Each thread of a shared copy gets at least this much: about ten times the cost of starting it.
@@ -73,8 +74,6 @@ unsafe fn plain(to: usize, from: usize, len: usize) {
     unsafe { libc::memmove(ptr::with_exposed_provenance_mut(to), ptr::with_exposed_provenance(from), len) };
 }
 
-/// Shares a copy with threads that live only as long as it does, so `fork` and `exit` find none.
-///
 /// # Safety
 /// As for [`bytes`], and the ranges do not overlap.
 #[inline(never)]
@@ -95,13 +94,7 @@ unsafe fn large(to: usize, from: usize, len: usize) {
                 unsafe { plain(to + offset, from + offset, HUGE_PAGE.min(len - offset)) };
             }
         };
-        thread::scope(|scope| {
-            for _ in 0..helpers {
-                // The others take the share of a thread that cannot start.
-                let _ = thread::Builder::new().name("ferry-copy".into()).spawn_scoped(scope, take_pieces);
-            }
-            take_pieces();
-        });
+        threads::run_beside(helpers, &take_pieces, take_pieces);
     }
     COPYING.fetch_sub(1 + helpers, Ordering::Relaxed);
 }

@@ -2,17 +2,16 @@
 
 use std::ffi::{CString, c_void};
 
-use super::module;
+use super::{openmp, program};
 
 /// Prefixes of the names that this library exports.
 const OUR_PREFIXES: [&str; 6] = ["omp", "__tgt_", "__kmpc_", "llvm", "__llvm", "ferry_"];
 
-pub fn replacement(name: &[u8]) -> Option<usize> {
-    let name = str::from_utf8(name).ok()?;
+pub fn replacement(name: &str) -> Option<usize> {
     let function = match name {
-        "__cxa_atexit" => module::register_destructor as *const (),
-        "__llvm_omp_indirect_call_lookup" => module::device_function as *const (),
-        _ => return our_export(name),
+        "__cxa_atexit" => program::register_destructor as *const (),
+        "__llvm_omp_indirect_call_lookup" => program::device_function as *const (),
+        _ => return openmp::replacement(name).or_else(|| our_export(name)),
     };
     Some(function.expose_provenance())
 }

@@ -2,18 +2,23 @@
 //! operation runs on its caller and is finished when the call returns.
 
 mod call;
-mod copy;
+pub(super) mod copy;
 mod frame;
 mod imports;
+mod kernel;
 mod memory;
 mod module;
+mod openmp;
+mod program;
 mod queue;
 mod relink;
 mod shared_object;
+mod threads;
 
 use std::sync::Arc;
 
 pub use frame::{current_device, enclosing_devices};
+pub(crate) use openmp::fortran;
 
 use super::{Backend, Description, HostVisible, Module, Numbering, Queue, Result};
 use crate::address::{DeviceAddr, HostAddr};
@@ -34,7 +39,8 @@ pub fn devices(config: &Config) -> Vec<Arc<dyn Backend>> {
             total_memory,
             reaches_host_memory: true,
         };
-        Arc::new(CpuDevice { description, memory: memory::Memory::default() }) as Arc<dyn Backend>
+        let teams_defaults = Arc::new(program::TeamsDefaults::new(config));
+        Arc::new(CpuDevice { description, memory: memory::Memory::default(), teams_defaults }) as Arc<dyn Backend>
     };
     (0..config.cpu_devices).map(device).collect()
 }
@@ -42,6 +48,7 @@ pub fn devices(config: &Config) -> Vec<Arc<dyn Backend>> {
 struct CpuDevice {
     description: Description,
     memory: memory::Memory,
+    teams_defaults: Arc<program::TeamsDefaults>,
 }
 
 impl Backend for CpuDevice {
@@ -57,7 +64,7 @@ impl Backend for CpuDevice {
     }
 
     fn load(&self, image: &Image<'_>, numbering: Numbering) -> Result<Box<dyn Module>> {
-        Ok(Box::new(module::CpuModule::load(image.bytes, numbering.device)?))
+        Ok(Box::new(module::CpuModule::load(image.bytes, numbering.device, Arc::clone(&self.teams_defaults))?))
     }
 
     fn allocate(&self, bytes: usize) -> Result<DeviceAddr> {

@@ -1,7 +1,7 @@
 //! The queue of a CPU device, which queues nothing.
 
 use super::copy;
-use super::module::CpuKernel;
+use super::kernel::CpuKernel;
 use crate::address::{DeviceAddr, HostAddr};
 use crate::backend::{Backend, Kernel, Launch, Queue, Result, Rows, Transfer};
 
@@ -49,6 +49,7 @@ impl Queue for CpuQueue {
     }
 
     fn launch(&mut self, kernel: &Kernel, launch: Launch<'_>) -> Result<(u32, u32)> {
-        kernel.0.downcast_ref::<CpuKernel>().expect("a kernel is launched on the device that loaded it").run(launch)
+        kernel.0.downcast_ref::<CpuKernel>().expect("a kernel is launched on the device that loaded it").run(launch)?;
+        Ok((0, 0))
     }
 }

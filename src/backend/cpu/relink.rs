@@ -27,7 +27,7 @@ pub struct Relinked {
 }
 
 /// `replacement` gives our address for an imported name, if we have one.
-pub fn relink(image: &[u8], replacement: impl Fn(&[u8]) -> Option<usize>) -> object::Result<Relinked> {
+pub fn relink(image: &[u8], replacement: impl FnMut(&str) -> Option<usize>) -> object::Result<Relinked> {
     let sections = FileHeader64::<LE>::parse(image)?.sections(LE, image)?;
     let mut editor = Editor { image, sections, result: Relinked { bytes: image.to_vec(), ..Relinked::default() } };
     editor.bind_symbols(replacement)?;
@@ -57,13 +57,13 @@ impl Editor<'_> {
         self.result.bytes[offset..][..size_of::<T>()].copy_from_slice(object::bytes_of(&new));
     }
 
-    fn bind_symbols(&mut self, replacement: impl Fn(&[u8]) -> Option<usize>) -> object::Result<()> {
+    fn bind_symbols(&mut self, mut replacement: impl FnMut(&str) -> Option<usize>) -> object::Result<()> {
         let table = self.sections.symbols(LE, self.image, elf::SHT_DYNSYM)?;
         for symbol in table.iter() {
             let name = table.symbol_name(LE, symbol)?;
             if symbol.st_shndx.get(LE) != elf::SHN_UNDEF {
                 self.result.exports.insert(name.into(), span(symbol.st_value.get(LE), symbol.st_size.get(LE)));
-            } else if let Some(address) = replacement(name) {
+            } else if let Some(address) = str::from_utf8(name).ok().and_then(&mut replacement) {
                 let (st_shndx, st_value) = (U16::new(LE, elf::SHN_ABS), U64::new(LE, address as u64));
                 self.replace(symbol, Sym64 { st_other: elf::STV_HIDDEN.into(), st_shndx, st_value, ..*symbol });
             }

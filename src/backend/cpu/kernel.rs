@@ -1,0 +1,69 @@
+//! Launching a kernel on the calling thread.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use smallvec::SmallVec;
+
+use super::call;
+use super::frame::{Frame, KernelRole, Place, Role, Setup};
+use super::openmp::{self, fortran};
+use super::program::Program;
+use crate::address::DeviceAddr;
+use crate::backend::{Convention, Launch, Result};
+use crate::error::DeviceError;
+
+/// Arguments travel on the stack, and this many take 32 KiB of it.
+const MAX_ARGUMENTS: usize = 4096;
+
+pub struct CpuKernel {
+    entry: DeviceAddr,
+    program: Arc<Program>,
+    /// Set for flang's kernels, which are written for a GPU: each team runs the whole kernel.
+    gpu_style: Option<fortran::Mode>,
+    last_demand: AtomicU32,
+}
+
+impl CpuKernel {
+    pub fn new(entry: DeviceAddr, program: Arc<Program>, gpu_style: Option<fortran::Mode>) -> Self {
+        Self { entry, program, gpu_style, last_demand: AtomicU32::new(0) }
+    }
+
+    #[inline]
+    pub fn run(&self, launch: Launch<'_>) -> Result<()> {
+        let (arguments, bounds) = (&*launch.arguments, launch.bounds);
+        if arguments.len() > MAX_ARGUMENTS {
+            return Err(too_many_arguments(arguments.len()));
+        }
+        // SAFETY: the compiler built the kernel and its launch to match, in this convention.
+        let call = || unsafe {
+            match launch.convention {
+                Convention::Plain | Convention::EnvironmentFirst => call::with_words(self.entry.0, arguments),
+                Convention::EnvironmentLast => call_with_slots(self.entry, arguments),
+            }
+        };
+        let role = KernelRole { last_demand: &self.last_demand, trip_count: bounds.trip_count, clauses: (0, 0).into() };
+        let frame = Frame::new(Place::of_kernel(&self.program, bounds.threads[0])?, Setup::Pending, Role::Kernel(role));
+        openmp::run_as_initial_thread(&frame, || match self.gpu_style {
+            Some(mode) if bounds.has_teams && bounds.teams[0] != 1 => fortran::run_teams(mode, bounds.teams[0], &call),
+            _ => call(),
+        });
+        Ok(())
+    }
+}
+
+/// # Safety
+/// The kernel takes one array: the address of each of these arguments.
+#[inline(never)]
+unsafe fn call_with_slots(kernel: DeviceAddr, arguments: &[u64]) {
+    let slots: SmallVec<[*const u64; 64]> = arguments.iter().map(std::ptr::from_ref).collect();
+    // SAFETY: the caller's contract.
+    unsafe { call::with_words(kernel.0, &[call::word(slots.as_ptr())]) };
+}
+
+#[cold]
+fn too_many_arguments(count: usize) -> DeviceError {
+    DeviceError::failed(format!(
+        "the kernel has {count} arguments, and a CPU device takes at most {MAX_ARGUMENTS}; gather variables in a struct"
+    ))
+}

@@ -1,0 +1,122 @@
+//! Making the calling thread a device's initial thread, at its first OpenMP call.
+//!
+//! A host thread outside every construct, with its control variables untouched, already is one.
+//! Any other opens a team of one, which gives it thread number 0, worksharing and tasks of its own,
+//! and control variables that libomp restores afterwards. Levels are then counted from there.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use once_cell::race::OnceBox;
+
+use super::league::MAX_LEAGUE_THREADS;
+use super::libomp::{Gtid, Location, NOWHERE, libomp};
+use crate::backend::cpu::frame::{Frame, Role, Setup};
+use crate::backend::cpu::threads;
+
+/// The control variables that shape a parallel region.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Controls {
+    pub threads: c_int,
+    pub thread_limit: c_int,
+    pub max_active_levels: c_int,
+    dynamic: c_int,
+    schedule: (c_int, c_int),
+}
+
+impl Controls {
+    pub fn of_this_thread() -> Self {
+        let omp = libomp();
+        let mut schedule = (0, 0);
+        (omp.schedule)(&mut schedule.0, &mut schedule.1);
+        Self {
+            threads: (omp.max_threads)(),
+            thread_limit: (omp.thread_limit)(),
+            max_active_levels: (omp.max_active_levels)(),
+            dynamic: (omp.dynamic)(),
+            schedule,
+        }
+    }
+
+    /// What the environment set, whatever the host has done since. A new thread starts with that.
+    pub fn initial() -> &'static Self {
+        static INITIAL: OnceBox<Controls> = OnceBox::new();
+        INITIAL.get_or_init(|| {
+            // This comes first so that libomp starts up on the program's thread.
+            let here = Self::of_this_thread();
+            let fresh = OnceLock::new();
+            threads::run_beside(1, &|| _ = fresh.set(Self::of_this_thread()), || {});
+            Box::new(fresh.into_inner().unwrap_or(here))
+        })
+    }
+
+    /// All but the thread limit, which libomp lets no one set.
+    pub fn give_to_this_thread(&self) {
+        let omp = libomp();
+        (omp.set_num_threads)(self.threads);
+        (omp.set_max_active_levels)(self.max_active_levels);
+        (omp.set_dynamic)(self.dynamic);
+        (omp.set_schedule)(self.schedule.0, self.schedule.1);
+    }
+}
+
+/// Runs `code` under `frame`, and undoes whatever its OpenMP calls had to set up.
+#[inline]
+pub fn run_as_initial_thread(frame: &Frame, code: impl FnOnce()) {
+    frame.cover(code);
+    if let Setup::OwnTeam(gtid) = frame.setup.get() {
+        close_team(gtid);
+    }
+}
+
+#[inline(never)]
+fn close_team(gtid: Gtid) {
+    (libomp().end_serialized_parallel)(&NOWHERE, gtid);
+}
+
+/// The current frame, with libomp's state made to match it.
+#[inline]
+pub fn ready_frame<'a>() -> Option<&'a Frame> {
+    Frame::current().inspect(|frame| {
+        if frame.setup.get() == Setup::Pending {
+            set_up(frame);
+        }
+    })
+}
+
+#[inline(never)]
+fn set_up(frame: &Frame) {
+    let (omp, initial) = (libomp(), Controls::initial());
+    let mut wanted = *initial;
+    if let Role::Team { threads, .. } = frame.role {
+        wanted.threads = threads.cast_signed();
+    }
+    frame.update_place(|place| {
+        place.limit_threads(initial.thread_limit.cast_unsigned());
+        (place.base_level, place.base_active_level, place.confined) = (0, 0, false);
+    });
+    // A host `teams` region leaves the level at 0, but shows as an active root or in the thread limit.
+    let found = Controls::of_this_thread();
+    let outside_constructs = (omp.level)() == 0 && (omp.root_is_active)(&NOWHERE) == 0;
+    if outside_constructs && found == wanted && !frame.program().needs.own_team {
+        return frame.setup.set(Setup::Ready);
+    }
+
+    let gtid = (omp.global_thread_num)(&NOWHERE);
+    (omp.serialized_parallel)(&NOWHERE, gtid);
+    frame.setup.set(Setup::OwnTeam(gtid));
+    let active_level = (omp.active_level)();
+    wanted.max_active_levels = wanted.max_active_levels.saturating_add(active_level);
+    wanted.give_to_this_thread();
+    let limit_is_shared = active_level > 0 && found.thread_limit.cast_unsigned() < MAX_LEAGUE_THREADS;
+    frame.update_place(|place| {
+        (place.base_level, place.base_active_level) = ((omp.level)() as i16, active_level as i16);
+        place.confined = limit_is_shared || found.thread_limit != initial.thread_limit;
+    });
+}
+
+/// `__kmpc_global_thread_num`. Compiled code needs its result for every construct, so it comes first.
+pub extern "C" fn global_thread_num(location: Location) -> Gtid {
+    ready_frame();
+    (libomp().global_thread_num)(location)
+}
