@@ -1,8 +1,257 @@
-//! `ferry check`.
+//! `ferry check`: finds mapping mistakes by comparing contents. `docs/checking.md` has the rules.
+//!
+//! New device memory is filled with a pattern and set between guards, and each mapping has a
+//! shadow of the host's bytes as of its last copy. Whatever cannot be read is passed over in
+//! silence, since a false error costs more than a missed one.
+//!
+//! Lock order: a construct's state, then a shadow or a block, then a table or the reporter.
 
-use crate::config::Config;
-use crate::event::Observer;
+mod constructs;
+mod crash;
+mod labels;
+mod memory;
+mod patterns;
+mod pointers;
+pub mod report;
+mod shadow;
+mod skipped;
+mod storage;
+mod transfers;
 
-pub fn observer(_config: &Config) -> Option<Box<dyn Observer>> {
-    None
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use dashmap::DashMap;
+use rustc_hash::FxBuildHasher;
+
+use labels::{Labels, Where};
+use report::{Finding, Reporter, Severity};
+use shadow::{Shadow, Shadows};
+use skipped::{Loss, judge_loss};
+use storage::Storage;
+
+use crate::address::{DeviceAddr, DeviceNumber, HostAddr};
+use crate::config::{Config, expand_path};
+use crate::error::say;
+use crate::event::{Allocation, Construct, Context, DeviceView, Ending, Event, Observer};
+
+pub fn observer(config: &Config) -> Option<Box<dyn Observer>> {
+    config.check.then(|| Checker::start(config.check_report.as_ref().map(|path| expand_path(path, config.rank))))
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Checker {
+    report_file: Option<PathBuf>,
+    reporter: Reporter,
+    labels: Labels,
+    storage: Storage,
+    shadows: Shadows,
+    /// The `declare target` variables, which any kernel on their device can use.
+    globals: Mutex<Vec<Global>>,
+    /// By construct id.
+    underway: DashMap<u64, Arc<Mutex<constructs::Underway>>, FxBuildHasher>,
+    launches: DashMap<Where, u64, FxBuildHasher>,
+    flights: Mutex<Vec<transfers::Flight>>,
+    running: crash::Running,
+}
+
+struct Global {
+    device: DeviceNumber,
+    image: u64,
+    start: DeviceAddr,
+}
+
+/// The checker at one event of one construct.
+struct Scene<'a> {
+    checker: &'static Checker,
+    device: &'a dyn DeviceView,
+    construct: &'a Construct,
+    at: Where,
+}
+
+impl Observer for &'static Checker {
+    fn observe(&self, Context { device, construct }: Context<'_>, event: &Event<'_>) {
+        match (event, construct) {
+            (Event::ImageLoaded { id, .. }, _) => self.add_globals(device, *id),
+            (Event::ImageUnloaded { id }, _) => self.forget_image(device.number(), *id),
+            (Event::DeviceStopped, _) => self.report_leftovers(device),
+            (_, Some(construct)) => {
+                Scene { checker: self, device, construct, at: self.labels.construct(construct) }.observe(event);
+            }
+            (_, None) => {}
+        }
+    }
+
+    fn guard_bytes(&self) -> usize {
+        storage::GUARD
+    }
+
+    fn end(&self, ending: Ending) {
+        match ending {
+            Ending::Exit => self.reporter.fail_exit_if_unrecorded(),
+            Ending::Fatal => _ = self.reporter.record("error the runtime stopped the program\n"),
+        }
+    }
+
+    /// The child checks what it maps itself.
+    fn for_forked_child(&self) -> Option<Box<dyn Observer>> {
+        Some(Checker::start(self.report_file.clone()))
+    }
+}
+
+impl Checker {
+    /// A checker is never freed, so that a signal handler can use it.
+    fn start(report_file: Option<PathBuf>) -> Box<dyn Observer> {
+        if !memory::is_host_memory(HostAddr::of(&report_file)) {
+            say("warning", "process_vm_readv is forbidden here, so only overruns and crashes can be found");
+        }
+        let checker: &Self = Box::leak(Box::new(Self {
+            reporter: Reporter::new(report_file.as_deref()),
+            report_file,
+            labels: Labels::default(),
+            storage: Storage::default(),
+            shadows: Shadows::default(),
+            globals: Mutex::default(),
+            underway: DashMap::default(),
+            launches: DashMap::default(),
+            flights: Mutex::default(),
+            running: crash::Running::new(),
+        }));
+        Box::new(checker)
+    }
+
+    fn report(&self, findings: impl IntoIterator<Item = Finding>) {
+        findings.into_iter().for_each(|finding| self.reporter.report(finding));
+    }
+
+    /// Gives a new image's variables their shadows.
+    fn add_globals(&self, device: &dyn DeviceView, image: u64) {
+        for mapping in
+            device.mappings().iter().filter(|mapping| mapping.permanent && self.shadows.of(mapping).is_none())
+        {
+            self.shadows.add(Shadow::of_global(device, mapping, self.labels.what(mapping.name, mapping.len)));
+            locked(&self.globals).push(Global { device: device.number(), image, start: mapping.device });
+        }
+    }
+
+    fn forget_image(&self, device: DeviceNumber, image: u64) {
+        self.labels.forget();
+        let gone: Vec<_> =
+            locked(&self.globals).extract_if(.., |global| (global.device, global.image) == (device, image)).collect();
+        gone.iter().filter_map(|global| self.shadows.remove(global.start)).for_each(|shadow| shadow.lock().end());
+    }
+
+    fn globals_on(&self, device: DeviceNumber) -> Vec<DeviceAddr> {
+        locked(&self.globals).iter().filter(|global| global.device == device).map(|global| global.start).collect()
+    }
+
+    fn report_leftovers(&self, device: &dyn DeviceView) {
+        for shadow in self.shadows.on(device.number()) {
+            let shadow = shadow.lock();
+            self.report(judge_loss(&shadow, device, &shadow.whole(), Loss::Exit));
+        }
+        let mut by_origin = BTreeMap::<_, Vec<_>>::new();
+        for block in self.storage.on(device.number()).into_iter().filter(|block| !block.allocation.private) {
+            self.report(block.check_guards(device, &block.made_at, "something"));
+            by_origin.entry((block.made_at.clone(), block.what.expression.clone())).or_default().push(block);
+        }
+        self.report(by_origin.values().map(|blocks| {
+            let (first, bytes) = (&blocks[0], blocks.iter().map(|block| block.allocation.len).sum::<usize>());
+            let (state, cure) = if first.allocation.host.is_null() {
+                ("allocated", "call `omp_target_free`, if the memory is not meant to stay")
+            } else {
+                ("mapped", "match each `enter data` with an `exit data`, if the data is not meant to stay")
+            };
+            Finding {
+                severity: Severity::Note,
+                kind: "leak",
+                at: first.made_at.clone(),
+                what: first.what.clone(),
+                headline: format!("{} is still {state} at exit", first.what),
+                details: vec![format!("{} from here on device {}, with {bytes} B in all", blocks.len(), first.device)],
+                cure,
+            }
+        }));
+    }
+}
+
+impl Scene<'_> {
+    fn report(&self, findings: impl IntoIterator<Item = Finding>) {
+        self.checker.report(findings);
+    }
+
+    fn observe(&self, event: &Event<'_>) {
+        let shadows = &self.checker.shadows;
+        match *event {
+            Event::Allocated { allocation, .. } => self.allocated(allocation),
+            Event::Freed(allocation) => {
+                self.end_mapping(allocation.device);
+                self.report(self.checker.storage.remove(self.device, allocation.device, &self.at));
+            }
+            Event::Associated(mapping) => {
+                let what = self.checker.labels.what(mapping.name, mapping.len);
+                let mut shadow =
+                    Shadow::new(self.device.number(), mapping.host, mapping.device, what, Some(self.at.clone()));
+                shadow.exposed = true;
+                shadows.add(shadow);
+            }
+            Event::Disassociated(mapping) => self.end_mapping(mapping.device),
+            Event::Entered(decision) => {
+                self.follow_flights(&decision);
+                self.entered(&decision);
+            }
+            Event::Leaving(decision) => {
+                self.follow_flights(&decision);
+                self.leaving(&decision);
+            }
+            Event::Updating(decision) => self.follow_flights(&decision),
+            Event::Awaited => self.awaited(),
+            Event::Attached { device, value, .. } => {
+                if let Some((start, shadow)) = shadows.holding(device) {
+                    shadow.lock().pointers.insert(device - start, value);
+                }
+            }
+            Event::AddressExposed(address) => {
+                if let Some((_, shadow)) = shadows.holding(address) {
+                    shadow.lock().exposed = true;
+                }
+            }
+            Event::Filled { device, .. } => self.check_routine_bounds(device),
+            Event::TransferBegin(movement) => self.transfer_begins(&movement),
+            Event::TransferEnd { movement, .. } => self.transfer_ends(&movement),
+            Event::KernelBegin(run) => self.kernel_begins(&run),
+            Event::KernelEnd { .. } => self.kernel_ends(),
+            Event::ConstructEnd => self.construct_ends(),
+            _ => {}
+        }
+    }
+
+    fn allocated(&self, allocation: Allocation) {
+        let what = self.checker.labels.what(allocation.name, allocation.len);
+        self.checker.storage.add(self.device, allocation, what.clone(), self.at.clone());
+        if allocation.private {
+            self.private_allocated(allocation.device);
+        } else if !allocation.host.is_null() {
+            let made_at = Some(self.at.clone());
+            self.checker.shadows.add(Shadow::new(
+                self.device.number(),
+                allocation.host,
+                allocation.device,
+                what,
+                made_at,
+            ));
+        }
+    }
+
+    fn end_mapping(&self, start: DeviceAddr) {
+        if let Some(shadow) = self.checker.shadows.remove(start) {
+            let mut shadow = shadow.lock();
+            self.report(judge_loss(&shadow, self.device, &shadow.whole(), Loss::Unmapped(&self.at)));
+            shadow.end();
+        }
+    }
 }

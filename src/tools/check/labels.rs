@@ -1,0 +1,72 @@
+//! Places and names as text of our own, because a finding can come after their library is closed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::event::{Construct, ConstructKind};
+use crate::source::{Name, Place, Site};
+
+/// A construct's place, or a routine's name.
+pub type Where = Arc<str>;
+
+pub const UNKNOWN_LINE: &str = "an unknown line";
+
+/// Some data, by name if the compiler gave one.
+#[derive(Clone, Debug)]
+pub struct What {
+    pub expression: Option<Arc<str>>,
+    pub len: usize,
+}
+
+impl What {
+    /// Whether it is written as an array section.
+    pub fn is_section(&self) -> bool {
+        self.expression.as_ref().is_some_and(|text| text.ends_with(']') && !text.ends_with(":1]"))
+    }
+}
+
+impl fmt::Display for What {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.expression {
+            Some(expression) => write!(f, "`{expression}`"),
+            None if self.len == 0 => f.write_str("an unnamed pointer"),
+            None => write!(f, "an unnamed item of {} B", self.len),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Labels {
+    sites: DashMap<Site, Where, FxBuildHasher>,
+    names: DashMap<Name, Option<Arc<str>>, FxBuildHasher>,
+}
+
+impl Labels {
+    pub fn construct(&self, construct: &Construct) -> Where {
+        if let ConstructKind::Routine(name) = construct.kind {
+            return name.into();
+        }
+        let text = || construct.site.place().map_or(UNKNOWN_LINE.into(), |place| place.to_string().into());
+        Arc::clone(&self.sites.entry(construct.site).or_insert_with(text))
+    }
+
+    /// A kernel's symbol has its line even without `-g`.
+    pub fn kernel(construct: Where, symbol: &str) -> Where {
+        let place = (&*construct == UNKNOWN_LINE).then(|| Place::of_kernel(symbol)).flatten();
+        place.map_or(construct, |place| place.to_string().into())
+    }
+
+    pub fn what(&self, name: Name, len: usize) -> What {
+        let text = || name.variable().map(|variable| variable.expression.into());
+        What { expression: self.names.entry(name).or_insert_with(text).clone(), len }
+    }
+
+    /// A library has gone, and the next may put other strings at the same addresses.
+    pub fn forget(&self) {
+        self.sites.clear();
+        self.names.clear();
+    }
+}

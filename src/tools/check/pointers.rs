@@ -1,0 +1,71 @@
+//! Judges the pointers that a kernel gets untranslated.
+
+use super::labels::{What, Where};
+use super::memory::is_host_memory;
+use super::report::{Finding, Severity};
+use super::storage::Storage;
+use crate::address::{DeviceAddr, HostAddr};
+use crate::clause::{Item, MapFlags};
+use crate::event::DeviceView;
+
+/// Whether `item` may be a pointer that reached the kernel as it was. `is_device_ptr` and
+/// `firstprivate` look alike, and a pointer like an integer; a scalar that is only captured differs.
+pub fn is_untranslated(item: &Item, value: u64) -> bool {
+    let as_is = item.flags.contains(MapFlags::ARGUMENT) && value != 0 && value == item.base.0 as u64;
+    let declared = item.flags.contains(MapFlags::LITERAL) && !item.flags.contains(MapFlags::IMPLICIT);
+    as_is && (declared || item.is_mapped() && item.len == 0)
+}
+
+pub fn judge(storage: &Storage, device: &dyn DeviceView, item: &Item, what: What, kernel: &Where) -> Option<Finding> {
+    let (address, number) = (item.base, device.number());
+    let finding = |severity, kind, target: &str, details, cure| {
+        let headline = format!("the kernel on device {number} got {what}, which points to {target}");
+        Some(Finding { severity, kind, at: kernel.clone(), what: what.clone(), headline, details, cure })
+    };
+    if device.reaches(address) {
+        return None;
+    }
+    if let Some(block) = storage.holding(DeviceAddr(address.0)) {
+        let target = format!("memory of device {}", block.device);
+        let cure = "run the region on that device, or copy the data over with `omp_target_memcpy`";
+        return (block.device != number)
+            .then(|| finding(Severity::Error, "wrong-device", &target, vec![block.origin()], cure))?;
+    }
+    if let Some((block, freed_at)) = storage.once_holding(DeviceAddr(address.0)) {
+        // The system may have given the address to the host since.
+        let severity = Severity::error_if(!item.is_mapped());
+        let details = vec![block.origin(), format!("it was freed at {freed_at}")];
+        return finding(
+            severity,
+            "freed",
+            "freed device memory",
+            details,
+            "keep the memory until the last region that uses it",
+        );
+    }
+    // Anything else is no address, or belongs to another GPU library.
+    if !is_host_memory(address) {
+        return None;
+    }
+    let is_mapped = |address| device.mapping_at(address).is_some();
+    let (sure, detail, cure) = if item.is_mapped() {
+        // The end of an array is a fair thing to compare with, but it is not translated.
+        let ends_a_mapping = is_mapped(HostAddr(address.0 - 1));
+        let detail = if ends_a_mapping { "is just past the end of a mapping" } else { "is in no mapping" };
+        (!ends_a_mapping, detail, "map what it points to, as in `map(p[0:n])`")
+    } else if is_mapped(address) {
+        (
+            false,
+            "is mapped, but was passed as it is",
+            "leave it out of `is_device_ptr` and `firstprivate`, or translate it with `use_device_ptr`",
+        )
+    } else {
+        (
+            false,
+            "was passed as it is",
+            "if the kernel reads through it, map that memory, or allocate it with `omp_target_alloc`",
+        )
+    };
+    let details = vec![format!("{address} {detail}; a CPU device can use it by luck, and a GPU faults")];
+    finding(Severity::error_if(sure), "host-pointer", "host memory", details, cure)
+}

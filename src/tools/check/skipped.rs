@@ -1,0 +1,130 @@
+//! Judges the copies that were skipped because the data was present.
+//!
+//! We cannot see what a kernel or the host reads. So an error needs a clause that asked for the
+//! copy and contents that show it was needed; weaker evidence makes a note.
+
+use std::ops::Range;
+
+use super::labels::{What, Where};
+use super::patterns::{Drift, Tally};
+use super::report::{Finding, Severity};
+use super::shadow::{Owed, Shadow, Skipped};
+use crate::clause::MapFlags;
+use crate::event::DeviceView;
+
+const SEND_IT: &str = "put `target update to` before the region, or map it `always, to`; \
+                       if the device's copy is the one you mean, map it `alloc`";
+const FETCH_IT: &str = "add `target update from` after the region, or map it `always, from`; \
+                        if the host does not need the result, map it `alloc`";
+
+impl Tally {
+    pub fn within(self, len: usize) -> String {
+        if self.bytes >= len {
+            format!("all {len} B")
+        } else {
+            format!("{} of {len} B, starting at byte {}", self.bytes, self.first)
+        }
+    }
+}
+
+impl Skipped {
+    fn is_implicit(&self) -> bool {
+        self.flags.contains(MapFlags::IMPLICIT)
+    }
+
+    /// A `present` modifier says that the author knows that nothing is copied.
+    fn expects_a_copy(&self) -> bool {
+        !self.flags.contains(MapFlags::PRESENT)
+    }
+
+    fn explain(&self, direction: &str) -> String {
+        let implicit = if self.is_implicit() { "implicit " } else { "" };
+        format!("the {implicit}`{direction}` at {} was skipped, because the data was present", self.at)
+    }
+
+    fn stale(&self, shadow: &Shadow, kernel: &Where, sure: bool, state: String) -> Finding {
+        let (severity, what) = (Severity::error_if(sure && self.expects_a_copy()), self.what.clone());
+        let saw = if severity == Severity::Error { "saw" } else { "may have seen" };
+        let (headline, details) =
+            (format!("the kernel {saw} stale values of {what}"), vec![state, shadow.history(), self.explain("to")]);
+        Finding { severity, kind: "stale", at: kernel.clone(), what, headline, details, cure: SEND_IT }
+    }
+
+    /// Judges a skipped `to` of data that the device has values for.
+    pub fn judge_stale(&self, shadow: &Shadow, drift: Drift, kernel: &Where) -> Option<Finding> {
+        let changed = drift.host.found()?;
+        // An implicit map takes a whole variable, of which the kernel may use one member.
+        let needed = if self.is_implicit() { self.range.len() / 2 } else { 0 };
+        let both = if drift.host_only.bytes == 0 { ", and so has the device" } else { "" };
+        let state = format!("the host has changed {}{both}", changed.within(self.range.len()));
+        Some(self.stale(shadow, kernel, drift.host_only.bytes > needed, state))
+    }
+
+    /// Judges a skipped `to` of data that the device had no values for, once the kernel has run.
+    /// If the kernel wrote there, it may be an output that never needed the copy.
+    pub fn judge_never_sent(
+        &self,
+        shadow: &Shadow,
+        host_changed: bool,
+        written: bool,
+        kernel: &Where,
+    ) -> Option<Finding> {
+        let only_input = !self.flags.contains(MapFlags::FROM) && !written;
+        let state = "nothing had written the device's copy".into();
+        (host_changed || only_input && !self.is_implicit())
+            .then(|| self.stale(shadow, kernel, !written && !self.is_implicit(), state))
+    }
+}
+
+/// A kernel got a pointer into the mapping, and no clause asked for a copy.
+pub fn judge_pointer(shadow: &Shadow, device: &dyn DeviceView, what: What, kernel: &Where) -> Option<Finding> {
+    let changed = shadow.host_drift(device, &shadow.whole()).host_only.found()?;
+    Some(Finding {
+        severity: Severity::Note,
+        kind: "stale",
+        at: kernel.clone(),
+        headline: format!("the kernel may have seen stale values through {what}"),
+        details: vec![format!("the host has changed {}", changed.within(shadow.what.len)), shadow.history()],
+        what,
+        cure: "put `target update to` before the region, if the kernel reads what the host changed",
+    })
+}
+
+/// How the device's bytes are about to be lost.
+#[derive(Clone, Copy)]
+pub enum Loss<'a> {
+    Unmapped(&'a Where),
+    Overwritten(&'a Where),
+    Exit,
+}
+
+/// Judges the skipped `from`s that overlap `lost`.
+pub fn judge_loss(shadow: &Shadow, device: &dyn DeviceView, lost: &Range<usize>, loss: Loss<'_>) -> Vec<Finding> {
+    let judge = |Owed { skipped, uses }: &Owed| {
+        // If something used the data since, it may be a temporary that the host never wanted.
+        let used = shadow.uses > *uses || shadow.exposed;
+        let scratch = used || shadow.last_copy.is_none();
+        let range = lost.start.max(skipped.range.start)..lost.end.min(skipped.range.end);
+        if range.is_empty() || skipped.is_implicit() && scratch {
+            return None;
+        }
+        let mut changed = shadow.full_drift(device, &range).device.found()?;
+        changed.first += range.start - skipped.range.start;
+        let fate = match loss {
+            Loss::Unmapped(at) => format!("the mapping ended at {at} without a copy back"),
+            Loss::Overwritten(at) => format!("the host's values were copied over them at {at}"),
+            Loss::Exit => "the program ended without a copy back".into(),
+        };
+        let extent = format!("the device had changed {}", changed.within(skipped.range.len()));
+        Some(Finding {
+            severity: Severity::error_if(!used && !skipped.is_implicit() && skipped.expects_a_copy()),
+            kind: "lost",
+            at: skipped.at.clone(),
+            what: skipped.what.clone(),
+            headline: format!("the device's changes to {} never reached the host", skipped.what),
+            details: vec![extent, shadow.history(), skipped.explain("from"), fate],
+            cure: FETCH_IT,
+        })
+    };
+    shadow.owed.iter().filter_map(judge).collect()
+}

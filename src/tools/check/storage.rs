@@ -1,0 +1,135 @@
+//! Device allocations and the guards around them.
+//!
+//! One table serves all devices, since they share the process's address space.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use super::labels::{What, Where};
+use super::memory::{PIECE, Side, pieces};
+use super::report::{Finding, Severity};
+use super::{locked, patterns};
+use crate::address::{DeviceAddr, DeviceNumber};
+use crate::event::{Allocation, DeviceView};
+
+pub const GUARD: usize = 512;
+/// How many freed blocks we remember, to explain a pointer into one.
+const REMEMBERED: usize = 256;
+
+pub struct Block {
+    pub device: DeviceNumber,
+    pub allocation: Allocation,
+    pub what: What,
+    pub made_at: Where,
+    /// Held while the guards are read, so that the memory stays.
+    freed: Mutex<bool>,
+}
+
+impl Block {
+    /// One past the end counts, as it does for a C pointer.
+    fn holds(&self, address: DeviceAddr) -> bool {
+        address - self.allocation.device <= self.allocation.len
+    }
+
+    fn guards(&self) -> [DeviceAddr; 2] {
+        [DeviceAddr(self.allocation.device.0 - GUARD), self.allocation.device + self.allocation.len]
+    }
+
+    /// Finds the damaged guard byte nearest to the data, and mends the guards.
+    fn overrun(&self, device: &dyn DeviceView) -> Option<String> {
+        let _alive = Some(locked(&self.freed)).filter(|freed| !**freed)?;
+        let [before, after] = self.guards().map(|start| {
+            let (found, sound) = (Side::Device(device, start).read(0..GUARD)?, patterns::guard_bytes(start, GUARD));
+            let differs = |&at: &usize| found[at] != sound[at];
+            (found != sound).then(|| device.write(start, &sound))?;
+            (0..GUARD).find(differs).zip((0..GUARD).rfind(differs))
+        });
+        let len = self.allocation.len;
+        let before = before.map(|(first, _)| format!("from {} B before its start", GUARD - first));
+        let after = after.map(|(_, last)| format!("up to {} B past its end", last + 1));
+        let extent = [before, after].into_iter().flatten().reduce(|before, after| format!("{before} and {after}"))?;
+        Some(format!("it has {len} B, and bytes changed {extent}"))
+    }
+
+    /// `writer` is what `at` stands for, such as "the kernel".
+    pub fn check_guards(&self, device: &dyn DeviceView, at: &Where, writer: &str) -> Option<Finding> {
+        let extent = self.overrun(device)?;
+        Some(Finding {
+            severity: Severity::Error,
+            kind: "overrun",
+            at: at.clone(),
+            what: self.what.clone(),
+            headline: format!("{writer} wrote outside {}", self.what),
+            details: vec![extent, self.origin()],
+            cure: "map or allocate all that is written, or correct the bounds",
+        })
+    }
+
+    pub fn origin(&self) -> String {
+        let made = if self.allocation.host.is_null() { "allocated by" } else { "mapped at" };
+        format!("it was {made} {} on device {}", self.made_at, self.device)
+    }
+}
+
+#[derive(Default)]
+pub struct Storage {
+    live: Mutex<BTreeMap<DeviceAddr, Arc<Block>>>,
+    freed: Mutex<VecDeque<(Arc<Block>, Where)>>,
+}
+
+impl Storage {
+    /// Fills the block with poison, and its guards with theirs.
+    pub fn add(&self, device: &dyn DeviceView, allocation: Allocation, what: What, made_at: Where) {
+        let block = Block { device: device.number(), allocation, what, made_at, freed: Mutex::new(false) };
+        let poison = patterns::poison_bytes(allocation.device, allocation.len.min(PIECE));
+        let filled = pieces(0..allocation.len)
+            .all(|piece| device.write(allocation.device + piece.start, &poison[..piece.len()]));
+        if filled && block.guards().iter().all(|&start| device.write(start, &patterns::guard_bytes(start, GUARD))) {
+            locked(&self.live).insert(allocation.device, Arc::new(block));
+        }
+    }
+
+    /// Forgets the block, after a last look at its guards.
+    pub fn remove(&self, device: &dyn DeviceView, start: DeviceAddr, at: &Where) -> Option<Finding> {
+        let block = locked(&self.live).remove(&start)?;
+        let finding = block.check_guards(device, at, "something before this");
+        *locked(&block.freed) = true;
+        if !block.allocation.private {
+            let mut freed = locked(&self.freed);
+            freed.truncate(REMEMBERED - 1);
+            freed.push_front((block, at.clone()));
+        }
+        finding
+    }
+
+    pub fn holding(&self, address: DeviceAddr) -> Option<Arc<Block>> {
+        locked(&self.live)
+            .range(..=address)
+            .next_back()
+            .map(|(_, block)| Arc::clone(block))
+            .filter(|block| block.holds(address))
+    }
+
+    /// The last block that held `address`, and where it was freed.
+    pub fn once_holding(&self, address: DeviceAddr) -> Option<(Arc<Block>, Where)> {
+        locked(&self.freed).iter().find(|(block, _)| block.holds(address)).cloned()
+    }
+
+    pub fn on(&self, device: DeviceNumber) -> Vec<Arc<Block>> {
+        locked(&self.live).values().filter(|block| block.device == device).cloned().collect()
+    }
+
+    /// Shows `viewer` the block nearest to `address`. It neither waits nor allocates, for the sake
+    /// of a signal handler.
+    pub fn with_nearest(&self, address: DeviceAddr, viewer: impl FnOnce(&Block)) {
+        let Ok(live) = self.live.try_lock() else { return };
+        let below = live
+            .range(..=address)
+            .next_back()
+            .map(|(&start, block)| ((address - start).saturating_sub(block.allocation.len), block));
+        let above = live.range(address..).next().map(|(&start, block)| (start - address, block));
+        if let Some((_, block)) = below.into_iter().chain(above).min_by_key(|&(distance, _)| distance) {
+            viewer(block);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Watches each copy: what it is about to destroy, and whether its source holds still.
+
+use std::cell::Cell;
+
+use super::labels::{What, Where};
+use super::memory::{Side, pieces};
+use super::patterns::{Unwritten, UnwrittenScan};
+use super::report::{Finding, Severity};
+use super::shadow::Shadow;
+use super::skipped::{Loss, judge_loss};
+use super::{Scene, locked};
+use crate::address::{DeviceAddr, HostAddr};
+use crate::clause::{Item, MapFlags};
+use crate::event::{ConstructKind, Decision, Direction, Movement};
+
+thread_local! {
+    /// The digest of the host source of the transfer that this thread has begun.
+    static SOURCE: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// The source of an issued transfer, which must not change until the program knows it is finished.
+pub struct Flight {
+    construct: u64,
+    item: Item,
+    digest: Option<u64>,
+    at: Where,
+    what: What,
+}
+
+fn in_flight(severity: Severity, at: Where, what: What) -> Finding {
+    let headline = format!("{what} changed on the host while it was being sent");
+    let details = vec!["the device may get old values, new values or a mixture".into()];
+    let cure = "wait for the transfer before you write, with `taskwait`, `depend` or `ferry_wait`";
+    Finding { severity, kind: "in-flight", at, what, headline, details, cure }
+}
+
+/// Whether the copy is between a mapping's two sides. A routine can copy anything anywhere.
+fn joins_sides(shadow: &Shadow, movement: &Movement) -> bool {
+    !matches!(movement.direction, Direction::FromPeer(_))
+        && movement.host - shadow.host == movement.device - shadow.start
+}
+
+impl Scene<'_> {
+    fn what_moves(&self, movement: &Movement) -> What {
+        let what = self.checker.labels.what(movement.name, movement.len);
+        let mapped_as = || self.checker.shadows.holding(movement.device)?.1.lock().what.expression.clone();
+        What { expression: what.expression.or_else(mapped_as), ..what }
+    }
+
+    pub fn transfer_begins(&self, movement: &Movement) {
+        let inward = movement.direction == Direction::ToDevice;
+        if let Some((_, shadow)) = self.checker.shadows.holding(movement.device) {
+            let mut shadow = shadow.lock();
+            if inward && movement.contiguous && joins_sides(&shadow, movement) {
+                let range = shadow.range_of(movement.host, movement.len);
+                self.report(judge_loss(&shadow, self.device, &range, Loss::Overwritten(&self.at)));
+            }
+            shadow.in_transit += 1;
+        }
+        match movement.direction {
+            Direction::FromPeer(_) => self.mark_used(DeviceAddr(movement.host.0)),
+            Direction::FromDevice if movement.contiguous => self.report(self.judge_unwritten(movement)),
+            _ => {}
+        }
+        SOURCE
+            .set((inward && movement.contiguous).then(|| Side::Host(movement.host).digest(0..movement.len)).flatten());
+    }
+
+    pub fn transfer_ends(&self, movement: &Movement) {
+        if SOURCE.take().is_some_and(|digest| Side::Host(movement.host).digest(0..movement.len) != Some(digest)) {
+            // Beside a blocking copy, another thread may be writing a part that the device never reads.
+            let severity = Severity::error_if(self.construct.asynchronous);
+            self.report([in_flight(severity, self.at.clone(), self.what_moves(movement))]);
+        }
+        if let Some((_, shadow)) = self.checker.shadows.holding(movement.device) {
+            self.settle(&mut shadow.lock(), movement);
+        }
+        if matches!(self.construct.kind, ConstructKind::Routine(_)) {
+            self.check_routine_bounds(movement.device);
+        }
+    }
+
+    pub fn check_routine_bounds(&self, written: DeviceAddr) {
+        let block = self.checker.storage.holding(written);
+        self.report(block.and_then(|block| block.check_guards(self.device, &self.at, "the call")));
+    }
+
+    fn mark_used(&self, address: DeviceAddr) {
+        if let Some((_, shadow)) = self.checker.shadows.holding(address) {
+            shadow.lock().uses += 1;
+        }
+    }
+
+    fn settle(&self, shadow: &mut Shadow, movement: &Movement) {
+        shadow.in_transit = shadow.in_transit.saturating_sub(1);
+        // A program that fetches a part has chosen what it wants.
+        shadow.uses += u64::from(movement.direction == Direction::FromDevice);
+        if !joins_sides(shadow, movement) {
+            return;
+        }
+        shadow.last_copy = Some(self.at.clone());
+        if !movement.contiguous {
+            return shadow.agree_where_equal(self.device);
+        }
+        let range = shadow.range_of(movement.host, movement.len);
+        let outside = |other: &std::ops::Range<usize>| other.start < range.start || range.end < other.end;
+        shadow.owed.retain(|owed| outside(&owed.skipped.range));
+        shadow.skipped_to.retain(|skipped| outside(&skipped.range));
+        shadow.agree(range);
+    }
+
+    fn judge_unwritten(&self, movement: &Movement) -> Option<Finding> {
+        let block = self.checker.storage.holding(movement.device)?;
+        let mut scan = UnwrittenScan::new(movement.host, movement.len);
+        for piece in pieces(0..movement.len) {
+            let host = Side::Host(movement.host).read(piece.clone())?;
+            let device = Side::Device(self.device, movement.device).read(piece.clone())?;
+            scan.add(piece.start, movement.device + piece.start, &host, &device);
+        }
+        let what = self.what_moves(movement);
+        // A routine often copies a buffer's whole capacity, of which a part is in use.
+        let by_routine = matches!(self.construct.kind, ConstructKind::Routine(_));
+        let (sure, tally) = match scan.finish() {
+            Unwritten::Surely(tally) => (!by_routine || tally.bytes == movement.len, tally),
+            Unwritten::Tiny(tally) => (false, tally),
+            Unwritten::Tail(tally) if what.is_section() => (false, tally),
+            Unwritten::Tail(_) | Unwritten::Nothing => return None,
+        };
+        Some(Finding {
+            severity: Severity::error_if(sure),
+            kind: "unwritten",
+            at: self.at.clone(),
+            headline: format!("device memory that nothing wrote was copied over {what}"),
+            details: vec![format!("it replaced {}", tally.within(movement.len)), block.origin()],
+            what,
+            cure: "send the host's values first, as `tofrom` does; or write all of it; or copy back only what is written",
+        })
+    }
+
+    /// A construct on data in flight waits for it, after which the source is the program's again.
+    pub fn follow_flights(&self, decision: &Decision<'_>) {
+        let Decision { item, copies, .. } = *decision;
+        let overlaps = |begin: HostAddr, end| begin < item.end().max(item.begin + 1) && item.begin < end;
+        self.land(|flight| flight.construct != self.construct.id && overlaps(flight.item.begin, flight.item.end()));
+        // Only the calls in `ferry.h` are asynchronous and have no place.
+        let issued = self.construct.asynchronous && self.construct.site.0.is_null();
+        if issued && copies && item.flags.contains(MapFlags::TO) {
+            let (digest, what) =
+                (Side::Host(item.begin).digest(0..item.len), self.checker.labels.what(item.name, item.len));
+            let flight = Flight { construct: self.construct.id, item: *item, digest, at: self.at.clone(), what };
+            locked(&self.checker.flights).push(flight);
+        }
+    }
+
+    pub fn awaited(&self) {
+        self.land(|flight| flight.construct == self.construct.id);
+    }
+
+    fn land(&self, is_over: impl Fn(&Flight) -> bool) {
+        let landed: Vec<_> = locked(&self.checker.flights).extract_if(.., |flight| is_over(flight)).collect();
+        let changed = |flight: &Flight| Side::Host(flight.item.begin).digest(0..flight.item.len) != flight.digest;
+        self.report(
+            landed.into_iter().filter(changed).map(|flight| in_flight(Severity::Error, flight.at, flight.what)),
+        );
+    }
+}
