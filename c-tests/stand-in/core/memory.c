@@ -1,0 +1,192 @@
+// Allocations come from one large reservation and their addresses are never reused, so a stale
+// pointer is always seen. Each is filled with junk and followed by a red zone, checked when freed.
+#include "memory.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { PAGE = 4096, ALIGNMENT = 256, RED_ZONE = 256, RED = 0xFD, JUNK_AT_ENDS = 2 << 20 };
+enum { RESERVE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
+static const size_t ARENA_BYTES = (size_t)1 << 43;
+
+static char *arena, *arena_next;
+static void *allocations;
+static Usage usage[MEMORY_KINDS];
+
+static const char *const kind_names[] = {"device", "managed", "pinned", "registered", "global"};
+
+static char *round_down(const void *address, size_t to) { return (char *)((uintptr_t)address & -to); }
+
+static char *round_up(const char *address, size_t to) { return round_down(address + to - 1, to); }
+
+static int by_range(const void *left, const void *right) {
+  const Allocation *a = left, *b = right;
+  return (a->start >= b->start + b->size) - (a->start + a->size <= b->start);
+}
+
+static Allocation *overlapping(const void *start, size_t size) {
+  Allocation key = {.start = (char *)start, .size = size};
+  if ((uintptr_t)start + size < size) return NULL;
+  Allocation **found = tfind(&key, &allocations, by_range);
+  return found ? *found : NULL;
+}
+
+Allocation *memory_find(const void *address) { return overlapping(address, 1); }
+
+bool memory_is_on_device(const Allocation *allocation) {
+  return allocation && (allocation->kind == DEVICE || allocation->kind == GLOBAL);
+}
+
+Usage memory_usage(MemoryKind kind) { return usage[kind]; }
+
+static bool in_arena(const void *address) {
+  return (const char *)address >= arena && (const char *)address < arena_next;
+}
+
+bool memory_is_pageable(const void *address) {
+  unsigned char resident;
+  return !in_arena(address) && !memory_find(address) && mincore(round_down(address, PAGE), 1, &resident) == 0;
+}
+
+Allocation *memory_adopt(MemoryKind kind, void *start, size_t size, Context *context) {
+  if (overlapping(start, size)) return NULL;
+  Allocation *allocation = zeroed(sizeof *allocation);
+  *allocation = (Allocation){.start = start, .size = size, .kind = kind, .context = context};
+  tsearch(allocation, &allocations, by_range);
+  usage[kind].blocks++;
+  usage[kind].bytes += size;
+  if (kind == DEVICE) context->device->bytes_in_use += size;
+  return allocation;
+}
+
+void memory_forget(Allocation *allocation) {
+  if (allocation->unfinished)
+    violation("%s memory at %p (%zu bytes) is released with unfinished work on it", kind_names[allocation->kind],
+              allocation->start, allocation->size);
+  usage[allocation->kind].blocks--;
+  usage[allocation->kind].bytes -= allocation->size;
+  if (allocation->kind == DEVICE) allocation->context->device->bytes_in_use -= allocation->size;
+  tdelete(allocation, &allocations, by_range);
+  free(allocation);
+}
+
+// A block of a page or more has its pages to itself, so that freeing can take them away. Device
+// blocks get the alignment that drivers promise and no more.
+static char *carve(MemoryKind kind, size_t size) {
+  if (!arena) {
+    arena = arena_next = mmap(NULL, ARENA_BYTES, PROT_NONE, RESERVE, -1, 0);
+    if (arena == MAP_FAILED) violation("cannot reserve address space: %m");
+  }
+  bool own_pages = size >= PAGE || kind == PINNED;
+  char *start = round_up(arena_next, own_pages ? PAGE : 2 * ALIGNMENT);
+  if (kind != PINNED) start += ALIGNMENT;
+  char *end = round_up(start + size + RED_ZONE, own_pages ? PAGE : ALIGNMENT);
+  char *first_page = round_down(start, PAGE);
+  if (end > arena + ARENA_BYTES || mprotect(first_page, end - first_page, PROT_READ | PROT_WRITE)) return NULL;
+  arena_next = end;
+  size_t junk = MIN(size, JUNK_AT_ENDS); // touching all of a large block would take too long
+  memset(start, JUNK, junk);
+  memset(start + size - junk, JUNK, junk);
+  memset(start + size, RED, RED_ZONE);
+  return start;
+}
+
+static void retire(char *start, size_t size) {
+  for (size_t i = 0; i < RED_ZONE; i++)
+    if ((uint8_t)start[size + i] != RED) violation("something wrote past the end of the %zu bytes at %p", size, start);
+  char *first_page = round_down(start, PAGE);
+  if (size >= PAGE)
+    mmap(first_page, start + size + RED_ZONE - first_page, PROT_NONE, RESERVE | MAP_FIXED, -1, 0);
+  else
+    memset(start, JUNK, size);
+}
+
+Status memory_allocate(MemoryKind kind, void *address_out, size_t size) {
+  Context *context = context_in_use();
+  call_detail("device=%d bytes=%zu", context->device->number, size);
+  if (!size) return INVALID_VALUE;
+  size_t room = kind == DEVICE ? settings.memory - context->device->bytes_in_use : ARENA_BYTES / 64;
+  char *start = size <= room ? carve(kind, size) : NULL;
+  if (!start) return OUT_OF_MEMORY;
+  memory_adopt(kind, start, size, context);
+  call_detail("address=%p", start);
+  memcpy(address_out, &start, sizeof start);
+  return OK;
+}
+
+Status memory_free(MemoryKind kind, void *address) {
+  if (!address) return OK;
+  Allocation *allocation = memory_find(address);
+  if (!allocation || allocation->start != address) violation("%p is not the start of a live allocation", address);
+  if ((allocation->kind == MANAGED ? DEVICE : allocation->kind) != kind)
+    violation("%p is %s memory, which this call does not free", address, kind_names[allocation->kind]);
+  size_t size = allocation->size;
+  call_detail("device=%d bytes=%zu address=%p", allocation->context->device->number, size, address);
+  memory_forget(allocation);
+  retire(address, size);
+  return OK;
+}
+
+Status memory_register(void *start, size_t size) {
+  call_detail("bytes=%zu address=%p", size, start);
+  if (size && overlapping(start, size)) return ALREADY_REGISTERED;
+  if (!size || !memory_is_pageable(start)) return INVALID_VALUE;
+  memory_adopt(REGISTERED, start, size, context_in_use());
+  return OK;
+}
+
+Status memory_unregister(void *start) {
+  call_detail("address=%p", start);
+  Allocation *allocation = memory_find(start);
+  if (!allocation || allocation->start != start || allocation->kind != REGISTERED) return NOT_REGISTERED;
+  memory_forget(allocation);
+  return OK;
+}
+
+Status memory_device_view(void *address_out, void *host) {
+  Allocation *allocation = memory_find(host);
+  if (!allocation || memory_is_on_device(allocation)) return INVALID_VALUE;
+  memcpy(address_out, &host, sizeof host);
+  return OK;
+}
+
+Status memory_get_info(size_t *free_bytes, size_t *total_bytes) {
+  *free_bytes = settings.memory - context_in_use()->device->bytes_in_use;
+  return ANSWER(total_bytes, settings.memory);
+}
+
+Status memory_get_range(void *start_out, size_t *size, const void *address) {
+  Allocation *allocation = memory_find(address);
+  if (!allocation) return NOT_FOUND;
+  if (start_out) memcpy(start_out, &allocation->start, sizeof allocation->start);
+  if (size) *size = allocation->size;
+  return OK;
+}
+
+static Allocation *whole_range(const char *start, size_t size, const char *role) {
+  Allocation *allocation = memory_find(start);
+  if (!allocation && in_arena(start))
+    violation("the %s %p is in no live allocation: it was freed, or is out of bounds", role, start);
+  if (allocation && size > (size_t)(allocation->start + allocation->size - start))
+    violation("the %s (%zu bytes at %p) overruns its allocation (%zu bytes at %p)", role, size, start, allocation->size,
+              allocation->start);
+  return allocation;
+}
+
+Allocation *memory_device_range(const void *start, size_t size, const char *role) {
+  Allocation *allocation = whole_range(start, size, role);
+  if (allocation) return allocation;
+  violation("the %s %p is %s, not a device pointer", role, start,
+            memory_is_pageable(start) ? "a host pointer" : "unmapped");
+}
+
+Allocation *memory_host_range(const void *start, size_t size, const char *role) {
+  Allocation *allocation = whole_range(start, size, role);
+  if (memory_is_on_device(allocation)) violation("the %s %p is a device pointer, not a host pointer", role, start);
+  if (!allocation && !(memory_is_pageable(start) && memory_is_pageable((const char *)start + size - 1)) &&
+      !overlapping(start, size))
+    violation("the %s (%zu bytes at %p) is not mapped in the host", role, size, start);
+  return allocation;
+}
