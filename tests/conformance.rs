@@ -1,3 +1,150 @@
+//! One suite for every back end: each case in `c-tests/conformance` and `c-tests/errors`, on each platform.
+//!
+//! A test is named `platform::folder::file::case`. Three variables change what is run:
+//! `CHECK_CLANG=N` keeps only CPU devices and builds with that release, `CHECK_UNDER_LLVM=1` runs
+//! LLVM 22's runtime instead of ours, and `CHECK_LAUNCHER` is put in front of every program.
+
+mod directives;
 mod support;
 
-fn main() {}
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use directives::{Case, Library};
+use libtest_mimic::{Arguments, Failed, Trial};
+use regex::Regex;
+use support::{Outcome, Run, Runtime, Source, Target, c_test};
+
+const FOLDERS: [&str; 2] = ["conformance", "errors"];
+
+#[derive(Clone, Copy)]
+struct Platform {
+    target: Target,
+    clang: u32,
+    runtime: Runtime,
+    deferred_waits: bool,
+}
+
+impl Platform {
+    fn all() -> Vec<Self> {
+        let on = |target, clang| Self { target, clang, runtime: Runtime::Ferry, deferred_waits: false };
+        if env::var_os("CHECK_UNDER_LLVM").is_some() {
+            return vec![Self { runtime: Runtime::Llvm, ..on(Target::Cpu, 22) }];
+        }
+        if let Ok(version) = env::var("CHECK_CLANG") {
+            return vec![on(Target::Cpu, version.parse().expect("CHECK_CLANG is a number"))];
+        }
+        vec![
+            on(Target::Cpu, 22),
+            on(Target::Cpu, 19),
+            on(Target::Cuda, 19),
+            on(Target::Hip, 19),
+            Self { deferred_waits: true, ..on(Target::Cuda, 19) },
+            Self { runtime: Runtime::Preloaded, ..on(Target::Cpu, 22) },
+            Self { runtime: Runtime::Preloaded, ..on(Target::Cpu, 19) },
+        ]
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self { target: Target::Cpu, runtime: Runtime::Preloaded, clang, .. } => format!("preloaded{clang}"),
+            Self { target: Target::Cpu, clang, .. } => format!("cpu{clang}"),
+            Self { deferred_waits: true, .. } => "deferred".into(),
+            Self { target, .. } => target.name().into(),
+        }
+    }
+
+    /// Whether a word of a `needs` or `known-failure` directive is true here.
+    fn meets(self, condition: &str) -> bool {
+        let bound = |prefix| condition.strip_prefix(prefix).map(|version| version.parse::<u32>().unwrap());
+        match (condition, bound("clang>="), bound("clang<=")) {
+            (_, Some(oldest), _) => self.clang >= oldest,
+            (_, _, Some(newest)) => self.clang <= newest,
+            ("cpu" | "cuda" | "hip", ..) => self.target.name() == condition,
+            ("gpu", ..) => self.target != Target::Cpu,
+            ("ferry", ..) => self.runtime != Runtime::Llvm,
+            _ => !self.meets(condition.strip_prefix('!').unwrap_or_else(|| panic!("unknown condition `{condition}`"))),
+        }
+    }
+
+    fn meets_all<'a>(self, conditions: impl IntoIterator<Item = &'a str>) -> bool {
+        conditions.into_iter().all(|condition| self.meets(condition))
+    }
+}
+
+fn prepare(platform: Platform, path: &Path, case: &Case) -> Run {
+    let mut source = Source::new(path).target(platform.target).clang(platform.clang);
+    source = source.flags(["-fopenmp-version=51"]).flags(&case.flags);
+    if case.linked_to_ferry && platform.runtime != Runtime::Llvm {
+        source = source.linked_to_ferry();
+    }
+    let library = case.library.map(|how| (how, source.clone().shared().build()));
+    let mut run = match library {
+        None => source.build().run().arg(&case.name),
+        Some((Library::Linked, library)) => source.link(&library).build().run().arg(&case.name),
+        Some((Library::Opened, library)) => source.build().run().arg(&case.name).arg(&library.path).twins_of(&library),
+    };
+    run = run.under(platform.runtime).env("STANDIN_DEVICES", "2");
+    if platform.deferred_waits {
+        run = run.env("FERRY_DEFER_WAITS", "1");
+    }
+    for (name, value) in &case.settings {
+        run = match value {
+            Some(value) => run.env(name, value),
+            None => run.env_remove(name),
+        };
+    }
+    run.through(env::var("CHECK_LAUNCHER").unwrap_or_default().split_whitespace())
+}
+
+fn judge(case: &Case, outcome: &Outcome) -> Result<(), String> {
+    let phrases: Vec<&str> = case.stderr_has.iter().map(String::as_str).collect();
+    if case.fatal {
+        outcome.check_error(&phrases)?;
+    } else {
+        outcome.check_status(case.status)?;
+        outcome.check_stderr(&phrases)?;
+    }
+    if phrases.is_empty() && !outcome.stderr.is_empty() {
+        return Err("expected nothing on stderr".into());
+    }
+    if let Some(phrase) = case.stderr_lacks.iter().find(|phrase| outcome.stderr.contains(*phrase)) {
+        return Err(format!("stderr holds `{phrase}`"));
+    }
+    let pattern = Regex::new(case.stderr_lines.as_deref().unwrap_or_default()).unwrap();
+    match outcome.stderr.lines().find(|line| !pattern.is_match(line)) {
+        Some(line) => Err(format!("`{line}` does not match `{pattern}`")),
+        None => Ok(()),
+    }
+}
+
+fn trial(platform: Platform, path: PathBuf, case: Case) -> Trial {
+    let file = path.strip_prefix(c_test("")).unwrap().with_extension("").to_string_lossy().replace('/', "::");
+    let known_failure = case.known_failures.iter().find(|(when, _)| platform.meets_all(when.split(' '))).cloned();
+    let kind = if known_failure.is_some() { "known failure" } else { "" };
+    Trial::test(format!("{}::{file}::{}", platform.name(), case.name), move || {
+        let outcome = prepare(platform, &path, &case).output();
+        match (judge(&case, &outcome), known_failure) {
+            (Ok(()), None) | (Err(_), Some(_)) => Ok(()),
+            (Err(fault), None) => Err(Failed::from(format!("{fault}\n{outcome}"))),
+            (Ok(()), Some((_, reason))) => Err(Failed::from(format!("passed, but is listed as failing: {reason}"))),
+        }
+    })
+    .with_kind(kind)
+}
+
+fn main() {
+    let entries = FOLDERS.iter().flat_map(|folder| fs::read_dir(c_test(folder)).unwrap());
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+
+    // Platforms vary fastest, so that threads on a cold cache compile different programs.
+    let (mut trials, platforms) = (Vec::new(), Platform::all());
+    for path in paths {
+        for case in directives::cases(&path) {
+            let apt = platforms.iter().filter(|platform| platform.meets_all(case.needs.iter().map(String::as_str)));
+            trials.extend(apt.map(|platform| trial(*platform, path.clone(), case.clone())));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
