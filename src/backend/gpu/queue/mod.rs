@@ -5,7 +5,6 @@
 //! another download that follows one finishes the queue first.
 
 mod batch;
-mod copy;
 mod fresh;
 mod scratch;
 mod staging;

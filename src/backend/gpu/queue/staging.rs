@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 
 use super::batch::RUN_ALIGNMENT;
-use super::copy;
+use crate::backend::cpu::copy;
 use crate::backend::gpu::context::Current;
 use crate::backend::gpu::driver::{Handle, codes};
 use crate::backend::gpu::resource::Resource;

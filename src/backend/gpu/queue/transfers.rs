@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::batch::{self, Batch};
-use super::copy;
 use super::fresh::Fresh;
 use super::staging::{Patience, SEGMENT, Staging};
 use super::stream::{Direction, Stream};
 use crate::address::{DeviceAddr, HostAddr};
+use crate::backend::cpu::copy;
 use crate::backend::gpu::context::Current;
 use crate::backend::{Result, Rows, Transfer};
 
