@@ -155,8 +155,13 @@ impl Source {
         if self.linked_to_ferry {
             command.arg("-L").arg(library_folder());
         }
-        command.arg(&self.path).args(self.libraries.iter().map(file_of)).args(&self.flags);
-        output_of(command.arg("-o").arg(output));
+        command.arg(&self.path);
+        // Only a library given with -l reaches the link of a CPU image, whose kernels may call it.
+        for library in self.libraries.iter().map(file_of) {
+            let (folder, name) = (library.parent().unwrap().display(), library.file_name().unwrap().display());
+            command.args([format!("-L{folder}"), format!("-l:{name}"), format!("-Wl,-rpath,{folder}")]);
+        }
+        output_of(command.args(&self.flags).arg("-o").arg(output));
     }
 
     /// The text of the compiler script, the sources, and the project's headers that they include.
