@@ -1,0 +1,103 @@
+//! CPU devices, as programs see them: OpenMP inside kernels, images, debugging and nested offload.
+
+mod support;
+
+use std::fs;
+
+use support::{Program, Runtime, Source, Target, c_test};
+
+fn cpu_test(name: &str) -> Source {
+    Source::new(format!("cpu/{name}")).flags(["-fopenmp-version=52"])
+}
+
+#[test]
+fn every_thread_and_task_knows_its_device() {
+    let program = cpu_test("device_number.c").build();
+    for runtime in [Runtime::Ferry, Runtime::Preloaded] {
+        program.run().under(runtime).succeeds();
+    }
+}
+
+#[test]
+fn a_kernel_starts_as_an_initial_thread() {
+    for (clang, flag) in [(22, "-USTATEFUL"), (22, "-DSTATEFUL"), (19, "-DSTATEFUL")] {
+        cpu_test("initial_thread.c").clang(clang).flags([flag]).build().run().env("OMP_NUM_THREADS", "3").succeeds();
+    }
+}
+
+#[test]
+fn teams_share_loops_and_reduce() {
+    for clang in [19, 22] {
+        cpu_test("teams.c").clang(clang).build().run().env("OMP_NUM_THREADS", "4").succeeds();
+    }
+}
+
+#[test]
+fn a_team_stops_at_its_thread_limit() {
+    let program = cpu_test("thread_limit.c").flags(["-fopenmp-version=60"]).build();
+    program.run().env("OMP_WAIT_POLICY", "passive").succeeds();
+    program.run().arg("strict").fails_with(&["insists on 3 threads", "can have 2", "three or nothing"]);
+}
+
+#[test]
+fn a_kernel_without_openmp_calls_leaves_libomp_alone() {
+    cpu_test("no_openmp_call.c").build().run().succeeds();
+}
+
+#[test]
+fn captures_arrive_whatever_their_number() {
+    cpu_test("captures.c").flags(["-O0"]).build().run().succeeds();
+}
+
+#[test]
+fn globals_are_built_and_destroyed_on_their_device() {
+    let outcome = cpu_test("globals.cpp").build().run().succeeds();
+    let mut lines: Vec<_> = outcome.stdout.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, ["device 1 ends on 1 with 1", "device 2 ends on 2 with 3"]);
+}
+
+#[test]
+fn reloading_a_library_leaks_nothing() {
+    let library = cpu_test("reload.c").shared().build();
+    cpu_test("reload.c").build().run().arg(&library.path).succeeds();
+}
+
+#[test]
+fn gdb_stops_inside_a_kernel_and_finds_its_way_out() {
+    let source = fs::read_to_string(c_test("cpu/debugged.c")).unwrap();
+    let line = source.lines().position(|line| line.ends_with("// break here")).unwrap() + 1;
+    let commands = [&format!("break debugged.c:{line}"), "run", "print device", "backtrace", "continue"];
+    let gdb = ["gdb", "-nx", "-batch"].into_iter().chain(commands.into_iter().flat_map(|command| ["-ex", command]));
+    let program = cpu_test("debugged.c").flags(["-O0", "-gdwarf-4"]).build();
+    let outcome = program.run().through(gdb.chain(["--args"])).succeeds();
+    for expected in ["$1 = 2", "__omp_offloading_", " in main ()", "exited normally"] {
+        assert!(outcome.stdout.contains(expected), "no `{expected}`: {outcome}");
+    }
+}
+
+fn nested_program() -> Program {
+    cpu_test("nested.c").link(&cpu_test("nested.c").shared().build()).build()
+}
+
+#[test]
+fn kernels_nest_in_any_order_of_devices() {
+    let program = nested_program();
+    for runtime in [Runtime::Ferry, Runtime::Preloaded] {
+        program.run().under(runtime).succeeds();
+    }
+}
+
+#[test]
+fn nesting_past_the_limit_is_refused() {
+    nested_program().run().arg("too deep").fails_with(&["nested more than 16 deep", "nested.c"]);
+}
+
+#[test]
+fn the_nested_example_goes_through_a_cpu_device_to_cuda() {
+    let library = Source::new("examples/nested/scale.c").target(Target::Cuda).shared().build();
+    let program = Source::new("examples/nested/main.c").clang(19).link(&library).build();
+    let outcome = program.run().on(Target::Cuda).twins_of(&library).env("FERRY_DEVICES", "cpu:0,cuda:0").succeeds();
+    assert_eq!(outcome.stdout, "host -> device 0 -> device 1: sum 999000, and the host's last value is still 999\n");
+    assert_eq!(outcome.calls("cuLaunchKernel"), 1);
+}
