@@ -62,4 +62,6 @@ countHeading.click();
 seen.counts_ascending = counts();
 
 seen.requests = performance.getEntriesByType("resource").length;
-document.body.replaceChildren(element("pre", { id: "seen" }, encodeURIComponent(JSON.stringify(seen))));
+// JSON escapes, which the dump of the document leaves alone.
+const escaped = JSON.stringify(seen).replace(/[<>&]/g, (mark) => `\\u00${mark.charCodeAt().toString(16)}`);
+document.body.replaceChildren(element("pre", { id: "seen" }, escaped));
