@@ -231,7 +231,7 @@ fn a_job_can_be_profiled_from_outside_or_rank_by_rank() {
     let (program, outside, inside) = (source().build(), tempdir().unwrap(), tempdir().unwrap());
     let job = in_job(program.run().under(Runtime::Unarranged).arg("three_regions"));
     let outcome = job.through([ferry().as_os_str(), "profile".as_ref()]).in_folder(&outside).succeeds();
-    let merged = ["2 processes", "6 launches", "rank 0, 0: ", "rank 1, 0: ", "4 of 6 copies"];
+    let merged = ["2 processes", "6 launches", "rank 0, device 0: ", "rank 1, device 0: ", "4 of 6 copies"];
     outcome.assert(outcome.check_stderr(&merged));
     assert_eq!(files(&outside), ["runs.ferry"]);
 

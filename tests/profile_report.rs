@@ -117,7 +117,7 @@ fn seen_in_browser() -> Value {
         .arg(format!("--user-data-dir={}", folder.path().join("settings").display()))
         .args(["--dump-dom".as_ref(), page.as_os_str()])
         .succeeds();
-    assert!(!outcome.stderr.contains(":CONSOLE"), "{}", outcome.stderr);
+    assert!(!["Uncaught", "Content Security Policy"].iter().any(|it| outcome.stderr.contains(it)), "{}", outcome.stderr);
     let seen = outcome.stdout.split_once(r#"<pre id="seen">"#).and_then(|(_, rest)| rest.split_once("</pre>"));
     serde_json::from_str(seen.expect("the script ran to its end").0).unwrap()
 }

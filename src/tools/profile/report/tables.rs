@@ -119,7 +119,7 @@ pub fn devices(profile: &Profile, totals: &Totals<'_>) -> Table {
         let owner = if profile.processes.len() > 1 { process_name(profile, process) + ", " } else { String::new() };
         let hits = format!("{} of {}", units::count(items.pool_hits), units::count(items.allocations.count));
         let row = vec![
-            brief("Device", text(format!("{owner}{}: {}", device.number, device.name))),
+            brief("Device", text(format!("{owner}device {}: {}", device.number, device.name))),
             brief("Kernels", number(region.kernel_ns, units::time)),
             brief("Transfers", number(items.transfers().ns, units::time)),
             extra("To device", bandwidth(items.to_device)),
