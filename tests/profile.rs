@@ -119,7 +119,12 @@ fn a_gpus_times_come_from_its_events() {
 fn a_long_run_has_exact_totals_and_says_that_its_timeline_is_thinned() {
     let folder = tempdir().unwrap();
     let outcome = under_ferry_profile(&source().build(), "long_run", &["--no-waste"]).in_folder(&folder).succeeds();
-    outcome.assert(outcome.check_stderr(&["30,000 launches", "29,999 of 30,000", "timeline was thinned", "waste was off"]));
+    outcome.assert(outcome.check_stderr(&[
+        "30,000 launches",
+        "29,999 of 30,000",
+        "timeline was thinned",
+        "waste was off",
+    ]));
 
     let process = &read(folder.path().join("runs.ferry")).processes[0];
     assert_eq!(amount(variable(process, "cells").to_device), (30_000, 30_000 * CELLS));
@@ -202,7 +207,8 @@ fn llvms_setting_writes_a_trace_for_each_rank() {
     let folder = tempdir().unwrap();
     in_job(case("every_construct")).in_folder(&folder).env("LIBOMPTARGET_PROFILE", "t.json").succeeds();
     assert_eq!(files(&folder), ["t.rank0.json", "t.rank1.json"]);
-    let trace: serde_json::Value = serde_json::from_slice(&fs::read(folder.path().join("t.rank1.json")).unwrap()).unwrap();
+    let trace: serde_json::Value =
+        serde_json::from_slice(&fs::read(folder.path().join("t.rank1.json")).unwrap()).unwrap();
     let names = trace["traceEvents"].as_array().unwrap().iter().map(|event| event["name"].as_str().unwrap());
     assert_eq!(names.filter(|name| name.starts_with("target nowait at runs.c:")).count(), 6);
 }
@@ -212,9 +218,13 @@ fn the_command_summarises_saves_and_draws() {
     let folder = tempdir().unwrap();
     let run = under_ferry_profile(&source().build(), "three_regions", &["--html", "a.html", "--trace", "a.json"]);
     let outcome = run.in_folder(&folder).succeeds();
-    let expected = ["3 launches", "12 KiB sent, 12 KiB back", "`cells` at runs.c:", "(2 of 3 copies, 8 KiB)", "cure: keep it"];
+    let expected =
+        ["3 launches", "12 KiB sent, 12 KiB back", "`cells` at runs.c:", "(2 of 3 copies, 8 KiB)", "cure: keep it"];
     outcome.assert(outcome.check_stderr(&expected));
-    assert_eq!((outcome.stdout.as_str(), files(&folder)), ("", ["a.html", "a.json", "runs.ferry"].map(String::from).into()));
+    assert_eq!(
+        (outcome.stdout.as_str(), files(&folder)),
+        ("", ["a.html", "a.json", "runs.ferry"].map(String::from).into())
+    );
     let report = Run::new(ferry()).args(["report", "runs.ferry"]).in_folder(&folder).succeeds();
     assert!(outcome.stderr.contains(&report.stdout), "{report}");
 }

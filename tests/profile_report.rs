@@ -44,7 +44,8 @@ fn saving_what_was_read_loses_nothing() {
 
 #[test]
 fn a_byte_order_mark_line_ends_and_unknown_fields_change_nothing() {
-    let edited = format!("\u{feff}{}", fixture_text().replace('\n', "\r\n").replace("\"line\"", "\"column\":3,\"line\""));
+    let edited =
+        format!("\u{feff}{}", fixture_text().replace('\n', "\r\n").replace("\"line\"", "\"column\":3,\"line\""));
     assert_eq!(Profile::parse(edited.as_bytes()).unwrap(), Profile::parse(fixture_text().as_bytes()).unwrap());
 }
 
@@ -92,7 +93,8 @@ fn the_trace_nests_slices_and_gives_overlapping_work_its_own_track() {
         assert!(ends.iter().all(|&outer| outer >= end), "{slice}");
         ends.push(end);
     }
-    let starts = |name: &str| of_phase("X").filter(|it| it["name"] == name).map(|it| number(it, "ts")).collect::<Vec<_>>();
+    let starts =
+        |name: &str| of_phase("X").filter(|it| it["name"] == name).map(|it| number(it, "ts")).collect::<Vec<_>>();
     assert_eq!(starts("target at wave.c:20"), [100.0, 3400.0, 3900.0], "later ranks start later");
     assert_eq!(starts(&format!("{MARKUP} to device")), [8000.0; 2], "on its thread and on its device");
     let device = of_phase("M").find(|it| it["args"]["name"] == "rank 0, device 0: CPU").unwrap();
@@ -109,15 +111,21 @@ fn seen_in_browser() -> Value {
     let script = fs::read_to_string(c_test("profile/page_test.js")).unwrap();
     fs::write(&page, format!("{}<script>{script}</script>", fs::read_to_string(&page).unwrap())).unwrap();
 
-    let browser = Run::new("sh").args(["-c", r#"exec "$(command -v chromium || command -v chromium-browser)" "$@""#, "sh"]);
-    let offline = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"];
+    let browser =
+        Run::new("sh").args(["-c", r#"exec "$(command -v chromium || command -v chromium-browser)" "$@""#, "sh"]);
+    let offline =
+        ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"];
     let outcome = browser
         .args(["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1280,1400", "--enable-logging=stderr"])
         .args(offline)
         .arg(format!("--user-data-dir={}", folder.path().join("settings").display()))
         .args(["--dump-dom".as_ref(), page.as_os_str()])
         .succeeds();
-    assert!(!["Uncaught", "Content Security Policy"].iter().any(|it| outcome.stderr.contains(it)), "{}", outcome.stderr);
+    assert!(
+        !["Uncaught", "Content Security Policy"].iter().any(|it| outcome.stderr.contains(it)),
+        "{}",
+        outcome.stderr
+    );
     let seen = outcome.stdout.split_once(r#"<pre id="seen">"#).and_then(|(_, rest)| rest.split_once("</pre>"));
     serde_json::from_str(seen.expect("the script ran to its end").0).unwrap()
 }
@@ -173,7 +181,9 @@ fn show_if_readable(bytes: &[u8]) -> Result<(), TestCaseError> {
 /// The JSON pointer of `value` and of everything in it.
 fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
     match value {
-        Value::Array(items) => items.iter().enumerate().for_each(|(key, it)| pointers(it, format!("{at}/{key}"), found)),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(key, it)| pointers(it, format!("{at}/{key}"), found))
+        }
         Value::Object(fields) => fields.iter().for_each(|(key, it)| pointers(it, format!("{at}/{key}"), found)),
         _ => {}
     }
