@@ -5,7 +5,7 @@ mod support;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use support::{Run, Runtime, library, toolchains};
+use support::{Outcome, Run, Runtime, library, toolchains};
 
 /// With `@@VERSION` after a name that has one.
 fn exports(library: &Path) -> BTreeSet<String> {
@@ -49,9 +49,11 @@ fn it_has_llvms_soname_and_version_and_needs_only_the_system() {
 
 #[test]
 fn it_does_nothing_in_a_process_without_openmp() {
-    let script =
-        "grep -c libomptarget /proc/$$/maps >/dev/null && ! grep libomp.so /proc/$$/maps && ls /proc/$$/task; ls";
-    let shell = Run::new("bash").args(["-c", script]).under(Runtime::Preloaded);
-    let outcome = shell.env("FERRY_PROFILE", "profile").env("FERRY_CHECK", "on").env("FERRY_DEVICES", "bad").succeeds();
-    assert_eq!((outcome.stdout.lines().count(), &*outcome.stderr), (1, ""), "one thread and no file\n{outcome}");
+    let folder = tempfile::tempdir().unwrap();
+    let shell = Run::new("bash").args(["-c", "cat /proc/$$/{maps,status}; true"]).under(Runtime::Preloaded);
+    let shell = shell.env("FERRY_PROFILE", "profile").env("FERRY_CHECK", "on").env("FERRY_DEVICES", "bad");
+    let Outcome { stdout, stderr, .. } = shell.in_folder(&folder).succeeds();
+    assert!(stdout.contains("/libomptarget.so") && !stdout.contains("/libomp.so"), "{stdout}");
+    assert!(stdout.contains("Threads:\t1\n"), "{stdout}");
+    assert_eq!((&*stderr, folder.path().read_dir().unwrap().count()), ("", 0));
 }
