@@ -1,0 +1,56 @@
+// An OpenMP program that needs its twin to behave like device code.
+#include "check.h"
+
+#pragma omp begin declare target
+struct Constructed {
+  int team_count = omp_get_num_teams() + 6; // not something that a compiler can fold
+  ~Constructed() { printf("destroyed on the %s\n", omp_is_initial_device() ? "host" : "device"); }
+} constructed;
+#pragma omp end declare target
+
+static void reduces() {
+  long sum = 0;
+  int last = -1;
+#pragma omp target teams distribute parallel for reduction(+ : sum) lastprivate(last) map(last)
+  for (int i = 0; i < 1001; i++) sum += last = i;
+  CHECK_EQ(sum, 500500);
+  CHECK_EQ(last, 1000);
+}
+
+static void has_the_teams_asked_for() {
+  int owner[100], teams = 0;
+#pragma omp target teams distribute num_teams(9) dist_schedule(static, 4) map(owner, teams) nowait
+  for (int i = 0; i < 100; i++) {
+    owner[i] = omp_get_team_num();
+    if (i == 0) teams = omp_get_num_teams();
+  }
+#pragma omp taskwait
+  CHECK_EQ(teams, 9);
+  for (int i = 0; i < 100; i++) CHECK_EQ(owner[i], i / 4 % 9);
+}
+
+static void starts_afresh_on(int device) {
+  int level = -1, number = -1, processors = -1, threads = -1, team_count = -1;
+#pragma omp parallel num_threads(2)
+#pragma omp single
+#pragma omp target device(device) map(level, number, processors, threads, team_count)
+  {
+    level = omp_get_level();
+    team_count = constructed.team_count;
+    processors = omp_get_num_procs();
+#pragma omp parallel num_threads(5)
+    if (omp_get_thread_num() == 4) number = omp_get_device_num(), threads = omp_get_num_threads();
+  }
+  CHECK_EQ(level, 0);
+  CHECK_EQ(number, device);
+  CHECK_EQ(threads, 5);
+  CHECK(processors > 1000);
+  CHECK_EQ(team_count, 7);
+}
+
+int main() {
+  reduces();
+  has_the_teams_asked_for();
+  for (int device = 0; device < 2; device++) starts_afresh_on(device);
+  CHECK_OFFLOADED(1);
+}
