@@ -28,6 +28,18 @@ pub enum ConstructKind {
     Routine(&'static str),
 }
 
+impl std::fmt::Display for ConstructKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Target => "target region",
+            Self::Enter => "target data or enter data",
+            Self::Exit => "end of target data, or exit data",
+            Self::Update => "target update",
+            Self::Routine(name) => name,
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Construct {
     pub kind: ConstructKind,
@@ -36,6 +48,12 @@ pub struct Construct {
     pub asynchronous: bool,
     /// Unique in the process while observers are attached; otherwise 0.
     pub id: u64,
+}
+
+impl Construct {
+    pub fn routine(name: &'static str) -> Self {
+        Self { kind: ConstructKind::Routine(name), site: Site::default(), asynchronous: false, id: 0 }
+    }
 }
 
 /// An entry of a present table.

@@ -6,6 +6,8 @@
 mod abi;
 pub mod tools;
 
+pub mod runtime;
+
 pub mod mapping;
 pub mod pool;
 
@@ -18,6 +20,7 @@ pub mod config;
 pub mod error;
 pub mod event;
 pub mod image;
+pub mod shape;
 pub mod source;
 pub mod sync;
 #[allow(unsafe_code)]

@@ -16,6 +16,7 @@ use crate::address::{DeviceAddr, DeviceNumber, HostAddr};
 use crate::config::DeviceKind;
 use crate::error::DeviceError;
 use crate::image::Image;
+pub use crate::shape::Rows;
 
 pub type Result<T> = std::result::Result<T, DeviceError>;
 
@@ -163,21 +164,6 @@ pub struct Transfer {
     pub host: HostAddr,
     pub device: DeviceAddr,
     pub len: usize,
-}
-
-/// `count` rows of `len` bytes, each a stride after the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rows {
-    pub len: usize,
-    pub count: usize,
-    pub to_stride: usize,
-    pub from_stride: usize,
-}
-
-impl Rows {
-    pub fn contiguous(len: usize) -> Self {
-        Self { len, count: 1, to_stride: len, from_stride: len }
-    }
 }
 
 /// Work for one device, with the effect of doing it in the order given. A queue may gather,

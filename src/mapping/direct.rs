@@ -27,6 +27,12 @@ pub enum Coverage {
     Mixed,
 }
 
+impl Coverage {
+    pub fn is_present(self) -> bool {
+        self != Self::Absent
+    }
+}
+
 impl Locked<'_> {
     /// Locks what a look-up needs and makes it, once its entry is not in transit.
     fn find_settled(&mut self, begin: HostAddr, len: usize, is_idle: impl Fn(&Entry) -> bool) -> Lookup {
@@ -56,8 +62,8 @@ impl Table {
     pub fn peek(&self, address: HostAddr) -> Option<Mapping> {
         let mut locked = Locked::new(self);
         match locked.survey(ShardSet::one(shard_of(address)), |locked| locked.find(address, 1)) {
-            Lookup::Contained(id) => Some(locked.entry(id).mapping()),
-            Lookup::Absent | Lookup::Overlapping(_) => None,
+            Lookup::Contained(id) if locked.entry(id).state != State::Leaving => Some(locked.entry(id).mapping()),
+            _ => None,
         }
     }
 

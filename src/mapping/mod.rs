@@ -28,7 +28,7 @@ mod table;
 pub use direct::{AssociationError, Coverage};
 pub use exit::Scope;
 pub use plan::{Copy, Plan, PointerWrite, Touched};
-pub use request::{AttachWhen, Attachment, Manner, Request, Strided};
+pub use request::{AttachWhen, Attachment, Manner, PrivatePointer, Request};
 pub use survey::Refusal;
 pub use table::Table;
 

@@ -128,6 +128,11 @@ impl Plan {
         self.changes_presence = false;
     }
 
+    /// Whether the table needs a `settle` for this plan.
+    pub fn is_unsettled(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
     /// Whether the last step created or ended any mapping.
     pub fn changes_presence(&self) -> bool {
         self.changes_presence

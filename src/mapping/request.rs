@@ -1,9 +1,8 @@
 //! What a construct asks of the table.
 
-use smallvec::SmallVec;
-
 use crate::address::HostAddr;
 use crate::clause::Item;
+use crate::shape::Shape;
 
 /// When a present pointer is attached to its present pointee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,22 +26,23 @@ pub struct Attachment {
     pub when: AttachWhen,
 }
 
-/// The shape of an item of `target update` that has gaps. The item itself spans them all.
-#[derive(Clone, Debug)]
-pub struct Strided {
-    pub item: usize,
-    pub element_len: usize,
-    /// Counts and strides in bytes, outermost first.
-    pub dimensions: SmallVec<[(usize, usize); 4]>,
+/// A pointer inside a private item, such as a lambda's capture, that leads to another item.
+#[derive(Clone, Copy, Debug)]
+pub struct PrivatePointer {
+    pub pointer: HostAddr,
+    pub holder: usize,
+    pub pointee: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Request {
     pub items: Vec<Item>,
     pub attachments: Vec<Attachment>,
-    /// Pointers inside private items, such as a lambda's captures. The table does not see these.
-    pub private_pointers: Vec<Attachment>,
-    pub strided: Vec<Strided>,
+    /// The items that need private storage, and the pointers inside them. The table sees neither.
+    pub privates: Vec<usize>,
+    pub private_pointers: Vec<PrivatePointer>,
+    /// The shapes of the items that are `STRIDED`, by their index.
+    pub strided: Vec<(usize, Shape)>,
     /// Items whose device address the program wants, and where to store it.
     pub returns: Vec<(usize, HostAddr)>,
 }
@@ -52,6 +52,7 @@ impl Request {
     pub fn clear(&mut self) {
         self.items.clear();
         self.attachments.clear();
+        self.privates.clear();
         self.private_pointers.clear();
         self.strided.clear();
         self.returns.clear();

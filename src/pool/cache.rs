@@ -9,17 +9,23 @@ pub const LARGEST: usize = 32 << 10;
 pub struct Cache {
     free: [Vec<DeviceAddr>; class::COUNT],
     bytes: usize,
+    pub(super) misses: u64,
 }
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { free: [const { Vec::new() }; class::COUNT], bytes: 0 }
+        Self { free: [const { Vec::new() }; class::COUNT], bytes: 0, misses: 0 }
     }
 }
 
 impl Cache {
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// How many of this thread's requests the pool has had to take to its source.
+    pub fn misses(&self) -> u64 {
+        self.misses
     }
 
     /// How many blocks move to or from the pool at a time. A batch is contiguous when it is new,

@@ -86,16 +86,8 @@ impl Block {
     }
 
     #[inline]
-    pub fn start(self) -> DeviceAddr {
+    fn start(self) -> DeviceAddr {
         DeviceAddr(self.address.0 - self.lead as usize)
-    }
-
-    /// The bytes from `start` that are the holder's, where that is known without a lock.
-    pub fn capacity(self) -> Option<usize> {
-        match self.origin {
-            Origin::Slab(class) => Some(class.bytes()),
-            Origin::Foreign | Origin::Large | Origin::Part => None,
-        }
     }
 
     /// The part `offset` bytes into a block that [`Pool::divide`] was told of.
@@ -157,7 +149,7 @@ impl Pool {
         // A class's blocks are aligned as well as its size is, so rounding the size up aligns them.
         let bytes = Layout { offset: 0, ..layout }.place((layout.offset + layout.len.min(LARGEST_REQUEST)).max(1));
         if bytes > self.largest_in_slab || layout.align > class::BEST_ALIGNMENT {
-            return self.allocate_large(layout, source);
+            return self.allocate_large(layout, cache, source);
         }
         let class = SizeClass::holding(bytes);
         let start = match cache.pop(class) {
@@ -181,6 +173,7 @@ impl Pool {
                 return Ok(start);
             }
             drop(state);
+            cache.misses += 1;
             let (start, bytes) = Self::obtain(source, SLAB_BYTES, class.bytes() + class::BEST_ALIGNMENT)?;
             state = sync::lock(&self.state);
             state.allocations += 1;
@@ -196,7 +189,7 @@ impl Pool {
         }
     }
 
-    fn allocate_large(&self, layout: Layout, source: &dyn Source) -> Result<Block, DeviceError> {
+    fn allocate_large(&self, layout: Layout, cache: &mut Cache, source: &dyn Source) -> Result<Block, DeviceError> {
         if layout.len >= LARGEST_REQUEST {
             return Err(DeviceError::OutOfMemory);
         }
@@ -207,6 +200,7 @@ impl Pool {
             return Ok(Block::new(start, layout, Origin::Large));
         }
         drop(state);
+        cache.misses += 1;
         // Devices align large allocations better than they promise, so padding is a second try.
         let mut needed = (layout.offset + layout.len).max(1);
         loop {

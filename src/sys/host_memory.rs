@@ -30,3 +30,31 @@ pub fn write_host_word(address: HostAddr, value: usize) {
     // SAFETY: the compiler passed `address` as a place for a result.
     unsafe { address.as_ptr::<usize>().write_unaligned(value) }
 }
+
+pub fn copy_host(to: HostAddr, from: HostAddr, len: usize) {
+    // SAFETY: the program named both ranges in the call that is under way.
+    unsafe { std::ptr::copy(from.as_ptr::<u8>(), to.as_ptr(), len) }
+}
+
+pub fn fill_host(to: HostAddr, value: u8, len: usize) {
+    // SAFETY: the program named this range in the call that is under way.
+    unsafe { to.as_ptr::<u8>().write_bytes(value, len) }
+}
+
+/// Constant data of the program itself, which is never unmapped.
+pub fn program_bytes(address: HostAddr, len: usize) -> &'static [u8] {
+    // SAFETY: the program registered this range as one of its own images.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(address.as_ptr(), len) } }
+}
+
+/// Memory from the C heap, for the program to use.
+pub fn allocate_host(len: usize, align: usize) -> Option<HostAddr> {
+    let mut address = std::ptr::null_mut();
+    // SAFETY: the result goes to a local, and a bad alignment or size only makes the call fail.
+    (unsafe { libc::posix_memalign(&mut address, align, len) } == 0).then(|| HostAddr::of(address))
+}
+
+pub fn free_host(address: HostAddr) {
+    // SAFETY: the caller has just taken the address out of its record of live blocks.
+    unsafe { libc::free(address.as_ptr()) }
+}

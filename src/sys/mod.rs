@@ -1,11 +1,16 @@
 //! The few things we need from the process that safe Rust cannot say.
 
 mod host_memory;
+mod process;
 mod symbol;
 
 use std::io::Write;
 
-pub use host_memory::{host_string, read_host, read_host_word, write_host_word};
+pub use host_memory::{
+    allocate_host, copy_host, fill_host, free_host, host_string, program_bytes, read_host, read_host_word,
+    write_host_word,
+};
+pub use process::{LoadedObject, at_exit, flush_stdout, spawn_service, stack_floor};
 pub use symbol::LibompSymbol;
 
 /// Writes to stderr in one call, so that lines from different threads never mix. It takes no lock,

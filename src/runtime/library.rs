@@ -1,0 +1,285 @@
+//! The registry: the programs and shared libraries that have device code, and what is in them.
+//!
+//! A library that unregisters is only *retired*. The compiler makes the same call at `dlclose` and
+//! at exit, and at exit destructors and other threads go on offloading. It is *gone* once the
+//! loader no longer has it, which the next construct checks.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use rustc_hash::FxHashMap;
+
+use super::{Fault, gate};
+use crate::address::HostAddr;
+use crate::image::Image;
+use crate::source::Name;
+use crate::sync::{Mutex, lock};
+use crate::sys::{self, LoadedObject};
+
+bitflags::bitflags! {
+    /// Clauses of `requires`, with the compiler's values.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Requirements: u64 {
+        /// A file with target regions and no `requires` directive.
+        const NONE = 1;
+        const REVERSE_OFFLOAD = 2;
+        const UNIFIED_ADDRESS = 4;
+        const UNIFIED_SHARED_MEMORY = 8;
+        const DYNAMIC_ALLOCATORS = 0x10;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// Its address is the tag that a launch names.
+    Kernel,
+    Variable,
+    /// The pointer through which kernels reach a `link` variable, or any variable under unified
+    /// shared memory. `host_value` is the variable's address.
+    Reference {
+        host_value: usize,
+    },
+    /// The image's symbol holds the device address of this function.
+    IndirectFunction,
+    /// The image's symbol holds the device address of this table of functions.
+    IndirectTable,
+    Constructor,
+    Destructor,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub kind: EntryKind,
+    pub address: HostAddr,
+    pub len: usize,
+    pub symbol: CString,
+    pub name: Name,
+}
+
+#[derive(Debug, Default)]
+pub struct Registration {
+    /// The address of the library's descriptor, which also unregisters it.
+    pub key: HostAddr,
+    pub images: Vec<(HostAddr, usize)>,
+    pub entries: Vec<Entry>,
+    pub requirements: Vec<Requirements>,
+    /// Its kernels take a launch environment first, for launches that do not say.
+    pub has_launch_environment: bool,
+    /// Something in it was not understood. That is an error once a device is used.
+    pub defect: Option<String>,
+}
+
+pub struct Library {
+    pub id: u64,
+    pub object: LoadedObject,
+    pub registration: Registration,
+    is_retired: AtomicBool,
+    is_gone: AtomicBool,
+}
+
+impl Library {
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Acquire)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.is_gone.load(Ordering::Acquire)
+    }
+}
+
+#[derive(Default)]
+struct State {
+    libraries: Vec<Arc<Library>>,
+    /// Each region's library, and its place among the entries.
+    regions: FxHashMap<HostAddr, (Arc<Library>, usize)>,
+    registered: u64,
+    required_by_any: Requirements,
+    /// Some file has target regions and does not require unified shared memory.
+    has_separate_memory: bool,
+}
+
+impl State {
+    fn require(&mut self, requirements: Requirements) {
+        self.required_by_any |= requirements;
+        self.has_separate_memory |= requirements == Requirements::NONE;
+    }
+
+    fn remove(&mut self, is_gone: impl Fn(&Library) -> bool) -> bool {
+        let count = self.libraries.len();
+        self.libraries.retain(|library| {
+            library.is_gone.store(is_gone(library), Ordering::Release);
+            !library.is_gone()
+        });
+        let has_changed = self.libraries.len() != count;
+        if has_changed {
+            self.regions.retain(|_, (library, _)| !library.is_gone());
+        }
+        has_changed
+    }
+}
+
+pub struct Registry {
+    state: Mutex<State>,
+    /// Changes with the libraries, so that one load tells a construct that nothing has.
+    generation: AtomicU64,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self { state: Mutex::default(), generation: AtomicU64::new(1) }
+    }
+}
+
+/// The libraries at one moment.
+pub struct Snapshot {
+    pub libraries: Vec<Arc<Library>>,
+    /// 0 while a retired library may go at any moment.
+    pub generation: u64,
+}
+
+/// A library's images: in place if it can never be closed, and otherwise copied.
+pub enum Images {
+    InPlace(Vec<(HostAddr, usize)>),
+    Copied(Vec<Vec<u8>>),
+}
+
+impl Images {
+    pub fn bytes(&self) -> Vec<&[u8]> {
+        match self {
+            Self::InPlace(ranges) => ranges.iter().map(|&(start, len)| sys::program_bytes(start, len)).collect(),
+            Self::Copied(copies) => copies.iter().map(Vec::as_slice).collect(),
+        }
+    }
+
+    /// The registry's lock is held, so the library cannot finish closing.
+    fn of(library: &Library) -> Self {
+        let ranges = &library.registration.images;
+        let copy = |&(start, len): &(HostAddr, usize)| sys::read_host(start, len, <[u8]>::to_vec);
+        if library.object.is_program {
+            Self::InPlace(ranges.clone())
+        } else {
+            Self::Copied(ranges.iter().map(copy).collect())
+        }
+    }
+}
+
+impl Registry {
+    #[inline(always)]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
+    }
+
+    fn changed(&self) {
+        self.generation.fetch_add(1, Ordering::Release);
+    }
+
+    pub fn require(&self, requirements: Requirements) {
+        lock(&self.state).require(requirements);
+        self.changed();
+    }
+
+    pub fn requirements(&self) -> Requirements {
+        lock(&self.state).required_by_any
+    }
+
+    /// Whether the program as a whole uses unified shared memory.
+    pub fn is_unified(&self) -> Result<bool, Box<Fault>> {
+        let state = lock(&self.state);
+        let is_unified = state.required_by_any.contains(Requirements::UNIFIED_SHARED_MEMORY);
+        if is_unified && state.has_separate_memory {
+            return Err(Fault::invalid(
+                "some of the program's files have `requires unified_shared_memory` and others do not\n  \
+                 put it in every file that has device constructs, or in none",
+            ));
+        }
+        let unmet = state.required_by_any & (Requirements::REVERSE_OFFLOAD | Requirements::from_bits_retain(!0x1f));
+        if !unmet.is_empty() {
+            return Err(Fault::invalid(format!(
+                "the program's `requires` directive asks for reverse offload or something newer ({:#x}), \
+                 which no device here offers\n  remove that clause",
+                unmet.bits()
+            )));
+        }
+        Ok(is_unified)
+    }
+
+    pub fn register(&self, registration: Registration) {
+        let object = LoadedObject::holding(registration.key).unwrap_or_default();
+        if !object.is_program {
+            gate::note_thread_uses_loader();
+        }
+        let mut state = lock(&self.state);
+        let (start, end) = (object.extent.start, object.extent.end);
+        state.remove(|old| old.is_retired() && old.object.extent.start < end && start < old.object.extent.end);
+        registration.requirements.iter().for_each(|&requirements| state.require(requirements));
+        state.registered += 1;
+        let (is_retired, is_gone) = Default::default();
+        let library = Arc::new(Library { id: state.registered, object, registration, is_retired, is_gone });
+        for (index, entry) in library.registration.entries.iter().enumerate() {
+            if entry.kind == EntryKind::Kernel {
+                // A region in an inline function has one tag in all libraries; the first one owns it.
+                state.regions.entry(entry.address).or_insert_with(|| (library.clone(), index));
+            }
+        }
+        state.libraries.push(library);
+        self.changed();
+    }
+
+    /// The program itself is never retired, since it never goes.
+    pub fn retire(&self, key: HostAddr) -> Option<Arc<Library>> {
+        let state = lock(&self.state);
+        let library =
+            state.libraries.iter().find(|library| library.registration.key == key && !library.is_retired())?;
+        if !library.object.is_program {
+            gate::note_thread_uses_loader();
+            library.is_retired.store(true, Ordering::Release);
+            self.changed();
+        }
+        Some(library.clone())
+    }
+
+    pub fn has_program(&self) -> bool {
+        lock(&self.state).libraries.iter().any(|library| library.object.is_program)
+    }
+
+    /// Drops the retired libraries that have gone, and lists the rest.
+    pub fn snapshot(&self) -> Snapshot {
+        let retired: Vec<_> =
+            lock(&self.state).libraries.iter().filter(|library| library.is_retired()).cloned().collect();
+        let is_loaded =
+            |library: &Library| LoadedObject::holding(library.registration.key).as_ref() == Some(&library.object);
+        let gone: Vec<_> = retired.iter().filter(|library| !is_loaded(library)).map(|library| library.id).collect();
+        let mut state = lock(&self.state);
+        if state.remove(|library| gone.contains(&library.id)) {
+            self.changed();
+        }
+        let is_stable = !state.libraries.iter().any(|library| library.is_retired());
+        Snapshot { libraries: state.libraries.clone(), generation: if is_stable { self.generation() } else { 0 } }
+    }
+
+    pub fn region(&self, tag: HostAddr) -> Option<(Arc<Library>, usize)> {
+        lock(&self.state).regions.get(&tag).cloned()
+    }
+
+    /// `None` if the library is retired, unless the caller `is_inside` it and so knows it is there.
+    pub fn images(&self, library: &Library, is_inside: bool) -> Option<Images> {
+        let _state = lock(&self.state);
+        (is_inside || !library.is_retired()).then(|| Images::of(library))
+    }
+
+    /// Lends every library's images to `choose`, with no lock held.
+    pub fn with_images<R>(&self, choose: impl FnOnce(&[Image<'_>]) -> R) -> R {
+        let state = lock(&self.state);
+        let live = state.libraries.iter().filter(|library| !library.is_retired());
+        let images: Vec<_> = live.map(|library| Images::of(library)).collect();
+        drop(state);
+        let parsed: Vec<_> =
+            images.iter().flat_map(Images::bytes).filter_map(|bytes| Image::parse(bytes).ok()).collect();
+        choose(&parsed)
+    }
+
+    pub fn freeze(&self) -> impl Sized {
+        lock(&self.state)
+    }
+}

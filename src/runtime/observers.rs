@@ -1,0 +1,169 @@
+//! Sending events to the observers, and what they may see of a device.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use once_cell::race::OnceBox;
+
+use super::{Device, Runtime};
+use crate::address::{DeviceAddr, DeviceNumber, HostAddr};
+use crate::backend::Transfer;
+use crate::config::DeviceKind;
+use crate::event::{Construct, Context, DeviceView, Ending, Event, Mapping, Observer, Stats};
+
+#[derive(Default)]
+struct Generation {
+    observers: Vec<Box<dyn Observer>>,
+    /// Those of a forked child.
+    successor: OnceBox<Generation>,
+}
+
+#[derive(Default)]
+pub struct Observers {
+    first: OnceBox<Generation>,
+    is_active: AtomicBool,
+    ids_given_out: AtomicU64,
+}
+
+impl Observers {
+    pub fn are_attached(&self) -> bool {
+        self.first.get().is_some()
+    }
+
+    pub fn attach(&self, observers: Vec<Box<dyn Observer>>) {
+        let _ = self.first.set(Box::new(Generation { observers, ..Generation::default() }));
+        self.refresh();
+    }
+
+    fn latest(&self) -> Option<&Generation> {
+        std::iter::successors(self.first.get(), |generation| generation.successor.get()).last()
+    }
+
+    fn list(&self) -> impl Iterator<Item = &dyn Observer> {
+        self.latest().into_iter().flat_map(|latest| &latest.observers).map(|observer| &**observer)
+    }
+
+    pub fn refresh(&self) {
+        self.is_active.store(self.list().any(|observer| !observer.is_idle()), Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub fn are_active(&self) -> bool {
+        self.is_active.load(Ordering::Acquire)
+    }
+
+    pub fn guard_bytes(&self) -> usize {
+        self.list().map(Observer::guard_bytes).max().unwrap_or(0)
+    }
+
+    /// Threads take ids in batches, so that they seldom share the counter.
+    pub fn next_id(&self) -> u64 {
+        const BATCH: u64 = 1024;
+        thread_local! {
+            static LAST: Cell<u64> = const { Cell::new(0) };
+        }
+        let last = match LAST.get() {
+            last if last.is_multiple_of(BATCH) => self.ids_given_out.fetch_add(BATCH, Ordering::Relaxed),
+            last => last,
+        };
+        LAST.set(last + 1);
+        last + 1
+    }
+
+    pub fn end(&self, ending: Ending) {
+        self.list().for_each(|observer| observer.end(ending));
+    }
+
+    pub fn forked(&self) {
+        if let Some(latest) = self.latest() {
+            let observers = self.list().filter_map(Observer::for_forked_child).collect();
+            let _ = latest.successor.set(Box::new(Generation { observers, ..Generation::default() }));
+            self.refresh();
+        }
+    }
+}
+
+/// One device as observers see it, and the way to tell them about it.
+#[derive(Clone, Copy)]
+pub struct Watch<'a> {
+    runtime: &'a Runtime,
+    device: &'a Device,
+    construct: Option<&'a Construct>,
+}
+
+impl Runtime {
+    pub(super) fn watch<'a>(&'a self, device: &'a Device, construct: Option<&'a Construct>) -> Watch<'a> {
+        Watch { runtime: self, device, construct }
+    }
+
+    /// Sends an event from outside a session.
+    pub(super) fn tell(&self, device: &Device, construct: Option<&Construct>, event: Event<'_>) {
+        if self.observers.are_active() {
+            self.watch(device, construct).send(event);
+        }
+    }
+
+    /// An observer has stopped or started being idle.
+    pub fn refresh_observers(&self) {
+        self.observers.refresh();
+    }
+
+    pub fn view<'a>(&'a self, device: &'a Device) -> impl DeviceView {
+        self.watch(device, None)
+    }
+}
+
+impl Watch<'_> {
+    #[inline(never)]
+    pub fn send(&self, event: Event<'_>) {
+        let context = Context { device: self, construct: self.construct };
+        if let Some(latest) = self.runtime.observers.latest() {
+            latest.observers.iter().for_each(|observer| observer.observe(context, &event));
+        }
+    }
+}
+
+impl DeviceView for Watch<'_> {
+    fn number(&self) -> DeviceNumber {
+        self.device.number
+    }
+
+    fn device_count(&self) -> u32 {
+        self.runtime.devices().len() as u32
+    }
+
+    fn kind(&self) -> DeviceKind {
+        self.device.description().kind
+    }
+
+    fn name(&self) -> &str {
+        &self.device.description().name
+    }
+
+    fn read(&self, from: DeviceAddr, into: &mut [u8]) -> bool {
+        let transfer = Transfer { host: HostAddr::of(into.as_mut_ptr()), device: from, len: into.len() };
+        into.is_empty() || self.device.on_a_queue(|queue| queue.download(transfer)).is_ok()
+    }
+
+    fn write(&self, to: DeviceAddr, bytes: &[u8]) -> bool {
+        let transfer = Transfer { host: HostAddr::of(bytes.as_ptr()), device: to, len: bytes.len() };
+        bytes.is_empty() || self.device.on_a_queue(|queue| queue.upload(transfer)).is_ok()
+    }
+
+    fn reaches(&self, address: HostAddr) -> bool {
+        self.device.is_unified()
+            || self.runtime.started_devices().any(|device| device.user_blocks.is_host_visible(address, 1))
+    }
+
+    fn mapping_at(&self, address: HostAddr) -> Option<Mapping> {
+        self.device.table.peek(address).filter(|mapping| !mapping.device.is_null())
+    }
+
+    fn mappings(&self) -> Vec<Mapping> {
+        self.device.table.mappings().into_iter().filter(|mapping| !mapping.device.is_null()).collect()
+    }
+
+    fn stats(&self) -> Stats {
+        self.device.stats()
+    }
+}

@@ -1,0 +1,137 @@
+//! One construct or routine under way on one device.
+
+use super::failure::Section;
+use super::lane::Lane;
+use super::observers::Watch;
+use super::{Device, Failure, Fault, Runtime};
+use crate::error::say;
+use crate::event::{Construct, Decision, Event};
+use crate::mapping::Manner;
+
+pub type Result<T> = std::result::Result<T, Box<Fault>>;
+
+pub struct Session {
+    pub runtime: &'static Runtime,
+    pub device: &'static Device,
+    pub construct: Construct,
+    pub lane: Box<Lane>,
+    pub is_observed: bool,
+}
+
+impl Session {
+    #[inline(always)]
+    pub fn open(
+        runtime: &'static Runtime,
+        device: &'static Device,
+        construct: &Construct,
+    ) -> std::result::Result<Self, Box<Failure>> {
+        let fail = |fault| Failure::new(construct, Some(device), fault);
+        let mut lane = device.take_lane().map_err(|error| fail(error.into()))?;
+        if lane.generation != runtime.registry.generation() {
+            lane = Self::refresh(runtime, device, lane).map_err(|fault| fail(*fault))?;
+        }
+        let is_observed = runtime.observers.are_active();
+        let id = if is_observed && construct.id == 0 { runtime.observers.next_id() } else { construct.id };
+        lane.work.plan.keeps_mappings = is_observed;
+        lane.work.request.clear();
+        Ok(Self { runtime, device, construct: Construct { id, ..*construct }, lane, is_observed })
+    }
+
+    #[cold]
+    fn refresh(runtime: &Runtime, device: &Device, mut lane: Box<Lane>) -> Result<Box<Lane>> {
+        lane.forget_kernels();
+        match runtime.prepare(device) {
+            Ok(generation) => {
+                lane.generation = generation;
+                Ok(lane)
+            }
+            Err(fault) => {
+                device.lanes.put_back(lane);
+                Err(fault)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn close(self) {
+        self.device.lanes.put_back(self.lane);
+    }
+
+    /// Ends the session after a fault. Nothing that it queued is still running afterwards.
+    #[cold]
+    pub fn fail(mut self, fault: Fault) -> Box<Failure> {
+        let _ = self.lane.queue.wait();
+        let failure = Failure::new(&self.construct, Some(self.device), fault);
+        self.close();
+        failure
+    }
+
+    /// Closes or fails, as `result` says.
+    #[inline(always)]
+    pub fn end<T>(self, result: Result<T>) -> std::result::Result<T, Box<Failure>> {
+        match result {
+            Ok(value) => {
+                self.close();
+                Ok(value)
+            }
+            Err(fault) => Err(self.fail(*fault)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn watch(&self) -> Option<Watch<'_>> {
+        self.is_observed.then(|| self.runtime.watch(self.device, Some(&self.construct)))
+    }
+
+    #[inline(always)]
+    pub fn tell(&self, event: Event<'_>) {
+        if let Some(watch) = self.watch() {
+            watch.send(event);
+        }
+    }
+
+    #[inline(always)]
+    pub fn manner(&self) -> Manner {
+        Manner { unified: self.device.is_unified(), ..Manner::default() }
+    }
+
+    /// Tells observers what the table decided for each item.
+    #[inline(always)]
+    pub fn tell_decisions(&self, event: fn(Decision<'_>) -> Event<'_>) {
+        if let Some(watch) = self.watch() {
+            self.send_decisions(watch, event);
+        }
+    }
+
+    fn send_decisions(&self, watch: Watch<'_>, event: fn(Decision<'_>) -> Event<'_>) {
+        let (items, plan) = (&self.lane.work.request.items, &self.lane.work.plan);
+        let mut copied = plan.copies.iter().map(|copy| copy.item as usize).peekable();
+        for (index, item) in items.iter().enumerate().filter(|(_, item)| item.is_mapped()) {
+            let (mapping, copies) = (plan.mapping(index), copied.next_if_eq(&index).is_some());
+            let changes_presence = plan.home(index).is_some_and(|touched| match mapping {
+                Some(mapping) if mapping.references == 0 && mapping.holds == 0 => touched.is_ended(),
+                _ => plan.changes_presence() && touched.is_created(),
+            });
+            watch.send(event(Decision { item, mapping, changes_presence, copies }));
+        }
+    }
+
+    /// OpenMP has such an item skipped, which leaves stale data where the program expects a copy.
+    #[inline(always)]
+    pub fn warn_if_partly_present(&self) {
+        if let Some(index) = self.lane.work.plan.partly_present
+            && self.runtime.is_first_warning_at(self.construct.site)
+        {
+            let text = format!(
+                "{} is only partly present on the device, so it is not copied\n  name a section that lies inside one mapping",
+                Section(&self.lane.work.request.items[index])
+            );
+            self.warn(text);
+        }
+    }
+
+    #[cold]
+    pub fn warn(&self, text: String) {
+        say("warning", Failure::new(&self.construct, Some(self.device), Fault::Invalid(text)));
+    }
+}

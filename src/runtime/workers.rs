@@ -1,0 +1,96 @@
+//! A device's worker threads, which serve asynchronous work. They start on first need.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::sync::{self, Condvar, Mutex};
+use crate::sys;
+
+/// Enough for copies both ways at once, and for short ones to pass long ones.
+const MOST_THREADS: usize = 4;
+/// Each `nowait` region in flight has a stream. Drivers run no more than this many side by side.
+const MOST_REGIONS: usize = 32;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    threads: usize,
+    /// Jobs that are queued or running.
+    unfinished: usize,
+}
+
+pub struct Workers {
+    name: String,
+    state: Mutex<State>,
+    has_job: Condvar,
+    is_idle: Condvar,
+    regions: AtomicUsize,
+}
+
+impl Workers {
+    pub fn new(name: String) -> Self {
+        let (state, has_job, is_idle, regions) = Default::default();
+        Self { name, state, has_job, is_idle, regions }
+    }
+
+    /// If the system has no thread to give, the job runs on the caller.
+    pub fn run(&'static self, job: Job) {
+        let mut state = sync::lock(&self.state);
+        state.jobs.push_back(job);
+        state.unfinished += 1;
+        let needs_thread = state.threads < state.unfinished.min(MOST_THREADS);
+        state.threads += usize::from(needs_thread);
+        drop(state);
+        self.has_job.notify_one();
+        if needs_thread && sys::spawn_service(self.name.clone(), || self.serve(true)).is_err() {
+            sync::lock(&self.state).threads -= 1;
+            self.serve(false);
+        }
+    }
+
+    fn serve(&self, stays: bool) {
+        let mut state = sync::lock(&self.state);
+        loop {
+            match state.jobs.pop_front() {
+                Some(job) => {
+                    drop(state);
+                    job();
+                    state = sync::lock(&self.state);
+                    state.unfinished -= 1;
+                    if state.unfinished == 0 {
+                        self.is_idle.notify_all();
+                    }
+                }
+                None if stays => state = sync::wait(&self.has_job, state),
+                None => return,
+            }
+        }
+    }
+
+    /// Waits until no job is queued or running, but gives up after a while if other threads keep
+    /// adding more.
+    pub fn wait_until_idle(&self) {
+        let patience = std::time::Duration::from_secs(10);
+        drop(self.is_idle.wait_timeout_while(sync::lock(&self.state), patience, |state| state.unfinished > 0));
+    }
+
+    /// Whether one more `nowait` region may be left to the device. If so, `remove_region` follows.
+    pub fn try_add_region(&self) -> bool {
+        self.regions.fetch_update(Relaxed, Relaxed, |count| (count < MOST_REGIONS).then_some(count + 1)).is_ok()
+    }
+
+    pub fn remove_region(&self) {
+        self.regions.fetch_sub(1, Relaxed);
+    }
+
+    pub fn freeze(&self) -> impl Sized {
+        sync::lock(&self.state)
+    }
+
+    /// In a forked child, the threads are gone, and their jobs are the parent's.
+    pub fn forked(&self) {
+        std::mem::forget(std::mem::take(&mut *sync::lock(&self.state)));
+    }
+}

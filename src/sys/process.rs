@@ -1,0 +1,107 @@
+//! The process around us: its loaded objects, threads, stack and exit.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+
+use crate::address::HostAddr;
+
+/// The program or a shared library, as the loader has mapped it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LoadedObject {
+    pub extent: Range<HostAddr>,
+    pub path: PathBuf,
+    pub is_program: bool,
+}
+
+struct Search {
+    address: HostAddr,
+    visited: usize,
+    found: Option<LoadedObject>,
+}
+
+unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _size: usize, search: *mut c_void) -> c_int {
+    // SAFETY: the loader passes a valid record, and `holding` passes its own `Search`.
+    let (object, search) = unsafe { (&*object, &mut *search.cast::<Search>()) };
+    // SAFETY: the record's headers and name last while the loader is calling us.
+    let (headers, name) = unsafe {
+        (std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()), CStr::from_ptr(object.dlpi_name))
+    };
+    let extent = (headers.iter().filter(|header| header.p_type == libc::PT_LOAD))
+        .map(|header| (HostAddr(object.dlpi_addr as usize) + header.p_vaddr as usize, header.p_memsz as usize))
+        .map(|(start, len)| start..start + len)
+        .reduce(|all, segment| all.start.min(segment.start)..all.end.max(segment.end));
+    search.visited += 1;
+    search.found = extent.filter(|extent| extent.contains(&search.address)).map(|extent| {
+        let is_program = search.visited == 1;
+        let path = if is_program { "/proc/self/exe".into() } else { OsStr::from_bytes(name.to_bytes()).into() };
+        LoadedObject { extent, path, is_program }
+    });
+    search.found.is_some().into()
+}
+
+impl LoadedObject {
+    /// Unlike `dladdr`, this does not wait for the lock under which constructors run.
+    pub fn holding(address: HostAddr) -> Option<Self> {
+        let mut search = Search { address, visited: 0, found: None };
+        // SAFETY: `visit` takes the pointer for the `Search` that it is.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        search.found
+    }
+}
+
+/// Starts a thread that takes none of the program's signals, and aborts the process if it panics.
+pub fn spawn_service(name: String, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: both sets are written before they are read. A thread inherits its creator's mask.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
+    }
+    let guarded = || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort());
+    let spawned = std::thread::Builder::new().name(name).spawn(guarded);
+    // SAFETY: `before` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    spawned.map(drop)
+}
+
+/// The lowest address of the calling thread's stack.
+pub fn stack_floor() -> Option<HostAddr> {
+    let (mut attributes, mut floor, mut size) = (MaybeUninit::uninit(), std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only once they have been filled.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
+            return None;
+        }
+        libc::pthread_attr_getstack(attributes.as_ptr(), &mut floor, &mut size);
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+    }
+    Some(HostAddr::of(floor))
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the library is never unloaded, so the handler outlives the process's code.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Saves what the program has printed, which `abort` would lose.
+pub fn flush_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn ftrylockfile(file: *mut libc::FILE) -> c_int;
+        fn funlockfile(file: *mut libc::FILE);
+    }
+    // SAFETY: `stdout` is libc's own stream. If another thread is stuck in it, we go without.
+    unsafe {
+        if ftrylockfile(stdout) == 0 {
+            libc::fflush(stdout);
+            funlockfile(stdout);
+        }
+    }
+}
