@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 // The CPU device's image links to the host's library, like any other shared object.
-#pragma omp declare target enter(scale_on)
+#pragma omp declare target(scale_on)
 
 enum { COUNT = 1000, MIDDLE = 0, INNER = 1 };
 
