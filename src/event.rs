@@ -46,13 +46,15 @@ pub struct Construct {
     pub site: Site,
     /// `nowait`, or issued to be waited for later.
     pub asynchronous: bool,
+    /// Issued, so that `Event::Awaited` follows.
+    pub issued: bool,
     /// Unique in the process while observers are attached; otherwise 0.
     pub id: u64,
 }
 
 impl Construct {
     pub fn routine(name: &'static str) -> Self {
-        Self { kind: ConstructKind::Routine(name), site: Site::default(), asynchronous: false, id: 0 }
+        Self { kind: ConstructKind::Routine(name), site: Site::default(), asynchronous: false, issued: false, id: 0 }
     }
 }
 

@@ -45,11 +45,11 @@ impl Session {
         match self.construct.kind {
             ConstructKind::Exit => {
                 table.exit(&work.request, &mut work.plan, manner)?;
-                self.tell_decisions(|decision| Event::Leaving(decision));
+                self.tell_decisions(ConstructKind::Exit);
             }
             ConstructKind::Update => {
                 table.update(&work.request, &mut work.plan, manner)?;
-                self.tell_decisions(|decision| Event::Updating(decision));
+                self.tell_decisions(ConstructKind::Update);
             }
             _ => self.enter(manner)?,
         }
@@ -75,7 +75,7 @@ impl Session {
         work.fresh.clear();
         self.device.table.enter(&work.request, &mut work.plan, manner)?;
         self.provide_storage()?;
-        self.tell_decisions(|decision| Event::Entered(decision));
+        self.tell_decisions(ConstructKind::Enter);
         Ok(())
     }
 

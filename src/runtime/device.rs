@@ -26,7 +26,7 @@ const CPU_IDLE_SHARE: usize = 16;
 
 pub struct Device {
     pub number: DeviceNumber,
-    pub(super) is_cpu: bool,
+    pub is_cpu: bool,
     pub(super) backend: Arc<dyn Backend>,
     pub(super) table: Table,
     pub(super) pool: Pool,

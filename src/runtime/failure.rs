@@ -55,6 +55,23 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// The table said no, and changed nothing.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Absent(_) | Self::Overlap(..))
+    }
+
+    fn device_error(&self) -> Option<&DeviceError> {
+        match self {
+            Self::Device(error) | Self::Copy(_, error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// The device has faulted, or its driver is gone.
+    pub fn ends_device(&self) -> bool {
+        matches!(self.device_error(), Some(DeviceError::Lost { .. } | DeviceError::ShutDown))
+    }
+
     #[cold]
     pub fn invalid(text: impl Into<String>) -> Box<Self> {
         Box::new(Self::Invalid(text.into()))
@@ -160,9 +177,7 @@ impl Runtime {
     /// Prints the failure and aborts. Running the region on the host would use stale data.
     #[cold]
     pub fn abort(&self, failure: &Failure) -> ! {
-        let is_shutdown =
-            matches!(failure.fault, Fault::Device(DeviceError::ShutDown) | Fault::Copy(_, DeviceError::ShutDown));
-        if is_shutdown && self.is_exiting_elsewhere() {
+        if failure.fault.device_error() == Some(&DeviceError::ShutDown) && self.is_exiting_elsewhere() {
             wait_for_the_end();
         }
         self.abort_with(failure)

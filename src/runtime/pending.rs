@@ -139,6 +139,8 @@ impl Pending {
         while matches!(*stage, Stage::Working) {
             stage = sync::wait(&self.0.changed, stage);
         }
+        drop(stage);
+        self.note_awaited();
     }
 
     /// Tells observers that the program now knows the construct to be finished.

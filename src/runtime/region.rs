@@ -9,7 +9,7 @@ use crate::backend::{self, Convention, Launch, LaunchBounds, Queue};
 use crate::clause::{Item, MapFlags};
 use crate::config::Offload;
 use crate::error::DeviceError;
-use crate::event::{Construct, Event, KernelRun};
+use crate::event::{Construct, ConstructKind, Event, KernelRun};
 use crate::mapping::{Manner, Request, Scope};
 
 #[derive(Clone, Copy, Debug)]
@@ -184,7 +184,7 @@ impl Session {
         self.release_privates()?;
         let work = &mut self.lane.work;
         self.device.table.leave(&work.request, &mut work.plan, Scope::Rest);
-        self.tell_decisions(|decision| Event::Leaving(decision));
+        self.tell_decisions(ConstructKind::Exit);
         Ok(())
     }
 

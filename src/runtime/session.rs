@@ -5,8 +5,8 @@ use super::lane::Lane;
 use super::observers::Watch;
 use super::{Device, Failure, Fault, Runtime};
 use crate::error::say;
-use crate::event::{Construct, Decision, Event};
-use crate::mapping::Manner;
+use crate::event::{Construct, ConstructKind, Decision, Event};
+use crate::mapping::{Manner, Touched};
 
 pub type Result<T> = std::result::Result<T, Box<Fault>>;
 
@@ -95,24 +95,30 @@ impl Session {
         Manner { unified: self.device.is_unified(), ..Manner::default() }
     }
 
-    /// Tells observers what the table decided for each item.
+    /// Tells observers what the table decided for each item, in an entry, an exit or an update.
     #[inline(always)]
-    pub fn tell_decisions(&self, event: fn(Decision<'_>) -> Event<'_>) {
+    pub fn tell_decisions(&self, step: ConstructKind) {
         if let Some(watch) = self.watch() {
-            self.send_decisions(watch, event);
+            self.send_decisions(watch, step);
         }
     }
 
-    fn send_decisions(&self, watch: Watch<'_>, event: fn(Decision<'_>) -> Event<'_>) {
+    fn send_decisions(&self, watch: Watch<'_>, step: ConstructKind) {
         let (items, plan) = (&self.lane.work.request.items, &self.lane.work.plan);
         let mut copied = plan.copies.iter().map(|copy| copy.item as usize).peekable();
         for (index, item) in items.iter().enumerate().filter(|(_, item)| item.is_mapped()) {
             let (mapping, copies) = (plan.mapping(index), copied.next_if_eq(&index).is_some());
-            let changes_presence = plan.home(index).is_some_and(|touched| match mapping {
-                Some(mapping) if mapping.references == 0 && mapping.holds == 0 => touched.is_ended(),
-                _ => plan.changes_presence() && touched.is_created(),
+            let decision = |changes: fn(&Touched) -> bool| Decision {
+                item,
+                mapping,
+                changes_presence: plan.home(index).is_some_and(changes),
+                copies,
+            };
+            watch.send(match step {
+                ConstructKind::Enter => Event::Entered(decision(Touched::is_created)),
+                ConstructKind::Exit => Event::Leaving(decision(Touched::is_ended)),
+                _ => Event::Updating(decision(|_| false)),
             });
-            watch.send(event(Decision { item, mapping, changes_presence, copies }));
         }
     }
 

@@ -33,8 +33,11 @@ impl<F: Copy> LibompSymbol<F> {
 
 #[cold]
 fn find(name: &CStr) -> Option<NonZeroUsize> {
+    static HANDLE: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let open = || NonZeroUsize::new(libomp()?.expose_provenance());
+    let handle = std::ptr::with_exposed_provenance_mut(HANDLE.get_or_try_init(|| open().ok_or(())).ok()?.get());
     // SAFETY: the handle is a live one from dlopen, and `name` ends with a zero.
-    NonZeroUsize::new(unsafe { libc::dlsym(libomp()?, name.as_ptr()) }.expose_provenance())
+    NonZeroUsize::new(unsafe { libc::dlsym(handle, name.as_ptr()) }.expose_provenance())
 }
 
 /// The libomp that is already in the process. Opening one by name could load a second.

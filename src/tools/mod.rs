@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 pub mod check;
 pub mod fingerprint;
+pub mod info;
 #[allow(unsafe_code)]
 pub mod ompt;
 pub mod profile;

@@ -1,0 +1,129 @@
+//! The `_async` memory routines. Each checks its arguments at once, so that it can return its error
+//! value, and leaves the work to a target task with the given dependences.
+
+use super::layout::Dependence;
+use super::libomp::{self, AsyncSlot};
+use super::memory::{CheckedCopy, FAILED};
+use super::rect::{Array, Rect};
+use super::{Outcome, Routine, array, runtime};
+use crate::event::Construct;
+use crate::runtime::{Device, Pending};
+use crate::shape::Shape;
+
+/// An array of `omp_depend_t`.
+type DependObjects<'a> = *const Option<&'a Dependence>;
+
+impl Routine {
+    /// # Safety
+    /// `objects` is null or holds `count` depend objects.
+    unsafe fn dependences(&self, count: i32, objects: DependObjects<'_>) -> Outcome<Vec<Dependence>> {
+        // SAFETY: the caller's contract.
+        let list: Vec<_> =
+            unsafe { array(objects, count.max(0) as usize) }.iter().flatten().map(|&&record| record).collect();
+        if list.len() as i32 != count {
+            return self.refuse(format!(
+                "{count} depend objects were promised, but {} are there\n  initialise each with `depobj`",
+                list.len()
+            ));
+        }
+        Ok(list)
+    }
+
+    /// With a `gpu`, one of its workers does the work, and the task's thread is free meanwhile.
+    fn defer(
+        &self,
+        gpu: Option<&'static Device>,
+        dependences: &[Dependence],
+        work: impl FnOnce(&Self) -> Outcome<()> + Send + 'static,
+    ) {
+        let construct = Construct { asynchronous: true, ..self.0 };
+        let run = move || work(&Self(construct)).unwrap_or_else(|failure| runtime().abort(&failure));
+        let task = move || match gpu.and_then(|gpu| Some((gpu, AsyncSlot::of_running_task()?))) {
+            Some((gpu, slot)) => slot.fill(Pending::job(runtime(), gpu, construct, run)),
+            None => run(),
+        };
+        libomp::spawn_target_task(gpu.map_or(-1, |gpu| gpu.number.0 as i32), dependences, Box::new(task));
+    }
+
+    /// An empty copy still makes a task, since later tasks may depend on it.
+    fn defer_copy(&self, copy: Option<CheckedCopy>, dependences: &[Dependence]) -> Outcome<i32> {
+        let gpu = copy.as_ref().and_then(|copy| copy.to.side.gpu().or(copy.from.side.gpu()));
+        self.defer(gpu, dependences, move |routine| copy.map_or(Ok(()), |copy| copy.run(routine)));
+        Ok(0)
+    }
+}
+
+/// # Safety
+/// `objects` is null or holds `count` depend objects.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_memcpy_async(
+    to: usize,
+    from: usize,
+    len: usize,
+    to_offset: usize,
+    from_offset: usize,
+    to_device: i32,
+    from_device: i32,
+    count: i32,
+    objects: DependObjects<'_>,
+) -> i32 {
+    Routine::or_value("omp_target_memcpy_async", FAILED, |routine| {
+        let (to, from) =
+            (routine.endpoint(to_device, to, to_offset)?, routine.endpoint(from_device, from, from_offset)?);
+        // SAFETY: the caller's contract.
+        let dependences = unsafe { routine.dependences(count, objects) }?;
+        routine.defer_copy(routine.check_copy(to, from, Shape::contiguous(len))?, &dependences)
+    })
+}
+
+/// # Safety
+/// The five lists are null or have an element for each dimension, and `objects` is null or holds
+/// `count` depend objects.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_memcpy_rect_async(
+    to: usize,
+    from: usize,
+    element_len: usize,
+    dimensions: i32,
+    volume: *const usize,
+    to_offsets: *const usize,
+    from_offsets: *const usize,
+    to_extents: *const usize,
+    from_extents: *const usize,
+    to_device: i32,
+    from_device: i32,
+    count: i32,
+    objects: DependObjects<'_>,
+) -> i32 {
+    let to = Array { base: to, offsets: to_offsets, extents: to_extents, device: to_device };
+    let from = Array { base: from, offsets: from_offsets, extents: from_extents, device: from_device };
+    let rect = Rect { element_len, dimensions, volume, to, from };
+    rect.answer_to_query().unwrap_or_else(|| {
+        Routine::or_value("omp_target_memcpy_rect_async", FAILED, |routine| {
+            // SAFETY: the caller's contract.
+            let (copy, dependences) = unsafe { (rect.check(routine)?, routine.dependences(count, objects)?) };
+            routine.defer_copy(copy, &dependences)
+        })
+    })
+}
+
+/// # Safety
+/// `objects` is null or holds `count` depend objects.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_target_memset_async(
+    address: usize,
+    value: i32,
+    len: usize,
+    device: i32,
+    count: i32,
+    objects: DependObjects<'_>,
+) -> usize {
+    Routine::or_value("omp_target_memset_async", 0, |routine| {
+        // SAFETY: the caller's contract.
+        let (to, dependences) =
+            (routine.check_fill(address, len, device)?, unsafe { routine.dependences(count, objects) }?);
+        let fill = move |routine: &Routine| to.map_or(Ok(()), |to| runtime().fill(&routine.0, to, value as u8, len));
+        routine.defer(to.and_then(|to| to.side.gpu()), &dependences, fill);
+        Ok(address)
+    })
+}

@@ -1,0 +1,239 @@
+//! The entry points of `target` and the data constructs, as clang 15 and later call them.
+
+use super::layout::{KernelArguments, LaunchDetails, Loc, MapArrays, Mapper, site};
+use super::libomp::{self, AsyncSlot};
+use super::{maps, runtime};
+use crate::address::HostAddr;
+use crate::backend::{Convention, LaunchBounds};
+use crate::event::{Construct, ConstructKind};
+use crate::runtime::{Device, Failure, Fault, Outcome, Pending, Region, Timing};
+
+const DEFAULT_DEVICE: i64 = -1;
+/// The number of teams of a construct that has no `teams` part.
+pub const NO_TEAMS: i32 = -1;
+
+/// What a launch returns to make the program run the region itself.
+const RUN_ON_HOST: i32 = 1;
+
+const NOWAIT: u64 = 1;
+const SHARED_FALLBACK_SHIFT: u32 = 2;
+const BARE: u64 = 0x40;
+const KNOWN_LAUNCH_FLAGS: u64 = NOWAIT | 3 << SHARED_FALLBACK_SHIFT | BARE;
+
+#[inline(always)]
+pub fn construct(kind: ConstructKind, location: Loc<'_>, asynchronous: bool) -> Construct {
+    Construct { kind, site: site(location), asynchronous, issued: false, id: 0 }
+}
+
+/// The device that a construct runs on, or `None` for the host.
+#[inline(always)]
+pub fn device(number: i64, construct: &Construct) -> Option<&'static Device> {
+    let number = if number == DEFAULT_DEVICE { libomp::default_device().into() } else { number };
+    runtime().device_for(number, construct).unwrap_or_else(|failure| runtime().abort(&failure))
+}
+
+/// Where a `nowait` construct can leave its work, if the device can go on without this thread.
+#[inline(always)]
+fn async_slot(construct: &Construct, device: &Device) -> (Option<AsyncSlot>, Timing) {
+    let slot = if construct.asynchronous && !device.is_cpu { AsyncSlot::of_running_task() } else { None };
+    let timing = if slot.is_some() { Timing::Nowait } else { Timing::Blocking };
+    (slot, timing)
+}
+
+/// # Safety
+/// `maps` holds the compiler's arrays of `count` entries.
+#[inline(always)]
+pub unsafe fn launch(construct: &Construct, device_number: i64, region: &Region, count: i32, maps: &MapArrays) -> i32 {
+    let Some(device) = device(device_number, construct) else { return RUN_ON_HOST };
+    let (slot, timing) = async_slot(construct, device);
+    // SAFETY: the caller's contract.
+    let decode = |request: &mut _| unsafe { maps::decode(maps, count, construct, request) };
+    match runtime().run_region(device, construct, region, timing, decode) {
+        Ok(Outcome::Finished) => {}
+        Ok(Outcome::Pending(pending)) => slot.expect("only nowait is left pending").fill(pending),
+        Ok(Outcome::RunOnHost) => return RUN_ON_HOST,
+        Err(failure) => runtime().abort(&failure),
+    }
+    0
+}
+
+/// The bounds of a launch in one dimension.
+#[inline(always)]
+pub fn bounds(teams: i32, threads: i32, trip_count: u64) -> LaunchBounds {
+    let (has_teams, teams, threads) = (teams != NO_TEAMS, [teams.max(0) as u32, 0, 0], [threads.max(0) as u32, 0, 0]);
+    LaunchBounds { has_teams, teams, threads, trip_count, ..LaunchBounds::default() }
+}
+
+#[cold]
+fn refuse_launch(construct: &Construct, what: String) -> ! {
+    let text =
+        format!("the launch has {what}, which Ferry does not know\n  build with clang 15 to 23, or update Ferry");
+    runtime().abort(&Failure::new(construct, None, Fault::Invalid(text)))
+}
+
+/// # Safety
+/// The arguments are the compiler's.
+#[inline(always)]
+unsafe fn launch_kernel(
+    location: Loc<'_>,
+    device: i64,
+    (teams, threads): (i32, i32),
+    tag: HostAddr,
+    arguments: *const KernelArguments,
+    extra_flags: u64,
+) -> i32 {
+    // SAFETY: every version begins with these fields.
+    let KernelArguments { version, count, ref maps, trip_count } = *unsafe { &*arguments };
+    let mut construct = construct(ConstructKind::Target, location, false);
+    let convention = match version {
+        1 => Some(Convention::Plain),
+        2 => None,
+        3 => Some(Convention::EnvironmentFirst),
+        5 => Some(Convention::EnvironmentLast),
+        _ => refuse_launch(&construct, format!("arguments of version {version}")),
+    };
+    // SAFETY: from version 2 on, the details follow.
+    let details = if version == 1 { LaunchDetails::default() } else { unsafe { *arguments.add(1).cast() } };
+    if details.flags & !KNOWN_LAUNCH_FLAGS != 0 {
+        refuse_launch(&construct, format!("flags {:#x}", details.flags));
+    }
+    construct.asynchronous = (details.flags | extra_flags) & NOWAIT != 0;
+    let mut bounds = bounds(teams, threads, trip_count);
+    bounds.teams[1..].copy_from_slice(&details.teams[1..]);
+    bounds.threads[1..].copy_from_slice(&details.threads[1..]);
+    bounds.dynamic_shared_bytes = details.dynamic_shared_bytes;
+    bounds.shared_fallback = (details.flags >> SHARED_FALLBACK_SHIFT & 3) as u8;
+    // SAFETY: the arrays are the compiler's.
+    unsafe { launch(&construct, device, &Region { tag, bounds, convention }, count, maps) }
+}
+
+/// # Safety
+/// The arguments are the compiler's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_kernel(
+    location: Loc<'_>,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    tag: HostAddr,
+    arguments: *const KernelArguments,
+) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe { launch_kernel(location, device, (teams, threads), tag, arguments, 0) }
+}
+
+/// clang 15's. The dependences that follow belong to the enclosing task, and are never read.
+///
+/// # Safety
+/// The arguments are the compiler's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_kernel_nowait(
+    location: Loc<'_>,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    tag: HostAddr,
+    arguments: *const KernelArguments,
+) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe { launch_kernel(location, device, (teams, threads), tag, arguments, NOWAIT) }
+}
+
+/// # Safety
+/// `maps` holds the compiler's arrays of `count` entries.
+#[inline(never)]
+pub unsafe fn move_data_on(
+    device: &'static Device,
+    construct: &Construct,
+    timing: Timing,
+    count: i32,
+    maps: &MapArrays,
+) -> Option<Pending> {
+    // SAFETY: the caller's contract.
+    let decode = |request: &mut _| unsafe { maps::decode(maps, count, construct, request) };
+    runtime().move_data(device, construct, timing, decode).unwrap_or_else(|failure| runtime().abort(&failure))
+}
+
+/// # Safety
+/// `maps` holds the compiler's arrays of `count` entries.
+#[inline(always)]
+pub unsafe fn move_data(construct: &Construct, device_number: i64, count: i32, maps: &MapArrays) {
+    let Some(device) = device(device_number, construct) else { return };
+    let (slot, timing) = async_slot(construct, device);
+    // SAFETY: the caller's contract.
+    if let Some(pending) = unsafe { move_data_on(device, construct, timing, count, maps) } {
+        slot.expect("only nowait is left pending").fill(pending);
+    }
+}
+
+/// The six data entry points differ only in their kind and in `nowait`. From clang 19 the nowait
+/// ones get four more arguments, always zero, which older compilers omit.
+macro_rules! data_entry_points {
+    ($($name:ident: $kind:ident, $nowait:literal;)*) => {$(
+        /// # Safety
+        /// The arguments are the compiler's.
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            location: Loc<'_>,
+            device: i64,
+            count: i32,
+            bases: *mut HostAddr,
+            begins: *const HostAddr,
+            sizes: *const i64,
+            types: *const u64,
+            names: *const HostAddr,
+            mappers: *const Option<Mapper>,
+        ) {
+            let maps = MapArrays { bases, begins, sizes, types, names, mappers };
+            // SAFETY: the caller's contract.
+            unsafe { move_data(&construct(ConstructKind::$kind, location, $nowait), device, count, &maps) }
+        }
+    )*};
+}
+
+data_entry_points! {
+    __tgt_target_data_begin_mapper: Enter, false;
+    __tgt_target_data_begin_nowait_mapper: Enter, true;
+    __tgt_target_data_end_mapper: Exit, false;
+    __tgt_target_data_end_nowait_mapper: Exit, true;
+    __tgt_target_data_update_mapper: Update, false;
+    __tgt_target_data_update_nowait_mapper: Update, true;
+}
+
+/// The first half of a transfer that `-openmp-hide-memory-transfer-latency` has split.
+///
+/// # Safety
+/// The arguments are the compiler's. `handle` points to 8 bytes that are not yet initialised.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_data_begin_mapper_issue(
+    location: Loc<'_>,
+    device_number: i64,
+    count: i32,
+    bases: *mut HostAddr,
+    begins: *const HostAddr,
+    sizes: *const i64,
+    types: *const u64,
+    names: *const HostAddr,
+    mappers: *const Option<Mapper>,
+    handle: *mut Option<Box<Pending>>,
+) {
+    let (construct, maps) = (
+        Construct { issued: true, ..construct(ConstructKind::Enter, location, true) },
+        MapArrays { bases, begins, sizes, types, names, mappers },
+    );
+    // SAFETY: the caller's contract.
+    unsafe {
+        let pending = device(device_number, &construct)
+            .and_then(|device| move_data_on(device, &construct, Timing::Issued, count, &maps));
+        handle.write(pending.map(Box::new));
+    }
+}
+
+/// # Safety
+/// `handle` is one that the call above has filled.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_data_begin_mapper_wait(_device: i64, handle: &mut Option<Box<Pending>>) {
+    if let Some(pending) = handle.take() {
+        pending.wait();
+    }
+}

@@ -1,0 +1,135 @@
+//! The functions of `include/ferry.h`.
+
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+
+use dashmap::DashMap;
+
+use super::memory::FAILED;
+use super::{Outcome, Routine, runtime};
+use crate::address::HostAddr;
+use crate::clause::{Item, MapFlags};
+use crate::event::{Construct, ConstructKind, Stats};
+use crate::runtime::{Endpoint, Pending, Side, Timing};
+
+/// By handle. A transfer on the host has nothing pending.
+type Transfers = DashMap<u64, Option<Pending>>;
+
+/// Leaked, and replaced in a forked child, where a thread that is gone may hold one of its locks.
+static TRANSFERS: AtomicPtr<Transfers> = AtomicPtr::new(std::ptr::null_mut());
+/// Handles are never reused, so one that has been waited for stays invalid.
+static LAST_HANDLE: AtomicU64 = AtomicU64::new(0);
+
+fn transfers() -> &'static Transfers {
+    if TRANSFERS.load(Ordering::Acquire).is_null() {
+        let new = Box::into_raw(Box::new(Transfers::with_shard_amount(16)));
+        let _ = TRANSFERS.compare_exchange(std::ptr::null_mut(), new, Ordering::AcqRel, Ordering::Acquire);
+    }
+    // SAFETY: it is not null, and what it points to is never freed.
+    unsafe { &*TRANSFERS.load(Ordering::Acquire) }
+}
+
+/// The parent's handles mean nothing in a child.
+pub fn forked() {
+    TRANSFERS.store(std::ptr::null_mut(), Ordering::Release);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ferry_get_stats(device: i32, stats: Option<&mut std::mem::MaybeUninit<Stats>>) -> i32 {
+    Routine::or_value("ferry_get_stats", FAILED, |routine| {
+        let Some(stats) = stats else { return routine.refuse("the place for the result is a null pointer") };
+        stats.write(routine.side(device)?.device().map(|device| device.stats()).unwrap_or_default());
+        Ok(0)
+    })
+}
+
+fn issue(name: &'static str, kind: ConstructKind, device: i32, host: HostAddr, len: usize, map_type: i32) -> u64 {
+    Routine::or_value(name, 0, |routine| {
+        let flags = MapFlags::from_bits_retain(map_type as u32);
+        let (is_valid, forms) = match kind {
+            ConstructKind::Enter => (
+                (MapFlags::TO | MapFlags::ALWAYS).contains(flags),
+                "FERRY_TO or FERRY_ALLOC, with or without FERRY_ALWAYS",
+            ),
+            ConstructKind::Exit => (
+                (MapFlags::FROM | MapFlags::ALWAYS | MapFlags::DELETE).contains(flags),
+                "FERRY_FROM, FERRY_RELEASE or FERRY_DELETE, with or without FERRY_ALWAYS",
+            ),
+            _ => (flags == MapFlags::TO || flags == MapFlags::FROM, "FERRY_TO or FERRY_FROM"),
+        };
+        if !is_valid {
+            return routine.refuse(format!("{map_type:#x} is no map type for this call\n  use {forms}"));
+        }
+        let side = routine.side(device)?;
+        if len > 0 {
+            runtime().check_range(
+                &routine.0,
+                Endpoint { side: Side::Host, base: host.0, offset: 0 },
+                len,
+                "host range",
+            )?;
+        }
+        let pending = side.device().map(|device| {
+            let item = Item { base: host, begin: host, len, flags, ..Item::default() };
+            let construct = Construct { kind, asynchronous: true, issued: true, ..routine.0 };
+            let issued = runtime().move_data(device, &construct, Timing::Issued, |request| {
+                request.items.push(item);
+                Ok(())
+            });
+            issued.map_err(|mut failure| {
+                failure.construct = routine.0;
+                // Only a refusal leaves the table as it was.
+                if failure.fault.is_refusal() { failure } else { runtime().abort(&failure) }
+            })
+        });
+        let pending = pending.transpose()?.flatten();
+        let handle = LAST_HANDLE.fetch_add(1, Ordering::Relaxed) + 1;
+        transfers().insert(handle, pending);
+        Ok(handle)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ferry_enter(device: i32, host: HostAddr, len: usize, map_type: i32) -> u64 {
+    issue("ferry_enter", ConstructKind::Enter, device, host, len, map_type)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ferry_update(device: i32, host: HostAddr, len: usize, map_type: i32) -> u64 {
+    issue("ferry_update", ConstructKind::Update, device, host, len, map_type)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ferry_exit(device: i32, host: HostAddr, len: usize, map_type: i32) -> u64 {
+    issue("ferry_exit", ConstructKind::Exit, device, host, len, map_type)
+}
+
+fn bad_handle<T>(routine: &Routine, handle: u64) -> Outcome<T> {
+    routine.refuse(match handle {
+        0 => "the handle is 0, which an issuing call returns when it fails\n  check that call's result".into(),
+        _ if handle <= LAST_HANDLE.load(Ordering::Relaxed) => {
+            format!("handle {handle} was already waited for\n  call ferry_wait once for each handle, in the process that issued it")
+        }
+        _ => format!("{handle:#x} is not a handle\n  pass what ferry_enter, ferry_update or ferry_exit returned"),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ferry_test(handle: u64) -> i32 {
+    Routine::or_value("ferry_test", FAILED, |routine| {
+        let Some(pending) = transfers().get(&handle).map(|entry| entry.clone()) else {
+            return bad_handle(routine, handle);
+        };
+        let is_finished = pending.as_ref().is_none_or(Pending::is_finished);
+        pending.iter().filter(|_| is_finished).for_each(Pending::note_awaited);
+        Ok(is_finished.into())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ferry_wait(handle: u64) -> i32 {
+    Routine::or_value("ferry_wait", FAILED, |routine| {
+        let Some((_, pending)) = transfers().remove(&handle) else { return bad_handle(routine, handle) };
+        pending.iter().for_each(Pending::wait);
+        Ok(0)
+    })
+}

@@ -1,0 +1,339 @@
+//! Decoding a construct's map arrays into a [`Request`]: each compiler's way of saying "attach",
+//! lambda captures, and user-defined mappers.
+
+use std::ffi::c_void;
+
+use super::layout::{MapArrays, Mapper};
+use super::{runtime, strided};
+use crate::address::{Bytes, HostAddr};
+use crate::clause::{Item, MapFlags};
+use crate::event::{Construct, ConstructKind};
+use crate::mapping::{AttachWhen, Attachment, PrivatePointer, Request};
+use crate::runtime::{Failure, Fault};
+use crate::source::Name;
+use crate::sys;
+
+const POINTER_AND_OBJECT: u64 = 0x10;
+const ATTACH: u64 = 0x4000;
+const NON_CONTIGUOUS: u64 = 1 << 44;
+const MEMBER_OF: u64 = 0xffff << 48;
+/// The bits that mean the same in [`MapFlags`].
+const FLAGS: u64 = 0xb7ef;
+/// Of those, the ones that need no more than an item.
+const PLAIN: u64 = FLAGS & !(MapFlags::RETURN.bits() | MapFlags::PRIVATE.bits()) as u64;
+/// A lambda's capture is a literal, implicit "pointer and object" that is no kernel argument.
+const CAPTURE: u64 = 0x310;
+const CAPTURE_MASK: u64 = CAPTURE | MapFlags::ARGUMENT.bits() as u64;
+
+/// Nothing is ever mapped in the first page, so a section there comes from a null pointer.
+const NULL_PAGE: usize = 4096;
+const WORD: usize = size_of::<usize>();
+
+/// Mappers recurse on the program's stack, and are stopped when they have used this much of it...
+const MOST_MAPPER_STACK: usize = 256 << 20;
+/// ...or have only this much left.
+const STACK_RESERVE: usize = 48 << 10;
+const MOST_ITEMS: usize = 1 << 28;
+
+type Result<T> = std::result::Result<T, Box<Fault>>;
+
+/// One entry as the compiler wrote it.
+#[derive(Clone, Copy)]
+pub struct RawItem {
+    pub base: HostAddr,
+    pub begin: HostAddr,
+    pub size: i64,
+    pub kind: u64,
+    pub name: Name,
+}
+
+impl RawItem {
+    #[inline(always)]
+    fn has(&self, bits: u64) -> bool {
+        self.kind & bits != 0
+    }
+
+    #[inline(always)]
+    pub fn flags(&self) -> MapFlags {
+        let flags = MapFlags::from_bits_retain((self.kind & FLAGS) as u32);
+        // The parent's index is of no use: a count moves once per construct whoever moves it.
+        if self.has(MEMBER_OF) && !self.has(POINTER_AND_OBJECT) { flags | MapFlags::MEMBER } else { flags }
+    }
+
+    #[inline(always)]
+    fn item(&self) -> Item {
+        Item { base: self.base, begin: self.begin, len: self.size as usize, flags: self.flags(), name: self.name }
+    }
+
+    #[inline(always)]
+    fn is_sound(&self) -> bool {
+        // Below the sign bit, the sum cannot overflow.
+        let fits = (self.begin.0 as i64 | self.size) >= 0 && self.begin.0 >= NULL_PAGE;
+        fits || self.size == 0 || self.has(MapFlags::LITERAL.bits().into())
+    }
+}
+
+/// Adds `count` entries to `request`.
+///
+/// # Safety
+/// `maps` holds the compiler's arrays for this construct.
+#[inline(always)]
+pub unsafe fn decode(maps: &MapArrays, count: i32, construct: &Construct, request: &mut Request) -> Result<()> {
+    for index in 0..count.max(0) as usize {
+        // SAFETY: each array has `count` elements, or is one of the two that may be null.
+        let (raw, mapper) = unsafe {
+            let name = if maps.names.is_null() { HostAddr::NULL } else { *maps.names.add(index) };
+            let (base, begin) = (*maps.bases.add(index), *maps.begins.add(index));
+            let raw =
+                RawItem { base, begin, size: *maps.sizes.add(index), kind: *maps.types.add(index), name: Name(name) };
+            (raw, if maps.mappers.is_null() { None } else { *maps.mappers.add(index) })
+        };
+        if !raw.has(!(PLAIN | MEMBER_OF)) && mapper.is_none() && raw.is_sound() {
+            request.items.push(raw.item());
+        } else {
+            let mut decoder = Decoder { request, construct, inherited: 0, components: 0, stack: None };
+            // SAFETY: the entry and its mapper are the compiler's.
+            unsafe { decoder.add_listed(raw, mapper, HostAddr::of(maps.bases.wrapping_add(index)))? };
+        }
+    }
+    Ok(())
+}
+
+struct Decoder<'a> {
+    request: &'a mut Request,
+    construct: &'a Construct,
+    /// The modifiers of the clause whose mapper is running.
+    inherited: u64,
+    components: i64,
+    /// While a mapper runs, the address below which its frames are looked at more closely.
+    stack: Option<StackWatch>,
+}
+
+#[derive(Clone, Copy)]
+struct StackWatch {
+    top: usize,
+    limit: usize,
+}
+
+impl Decoder<'_> {
+    fn is_entry(&self) -> bool {
+        matches!(self.construct.kind, ConstructKind::Target | ConstructKind::Enter)
+    }
+
+    /// An entry of the construct's own list. `slot` is where its device address is to be returned.
+    ///
+    /// # Safety
+    /// The entry and the mapper are the compiler's.
+    #[inline(never)]
+    unsafe fn add_listed(&mut self, mut raw: RawItem, mapper: Option<Mapper>, slot: HostAddr) -> Result<()> {
+        if raw.has(NON_CONTIGUOUS) && self.construct.kind == ConstructKind::Update {
+            let base = if raw.has(POINTER_AND_OBJECT) { HostAddr(sys::read_host_word(raw.base)) } else { raw.base };
+            // SAFETY: with this flag, `begin` points to the dimension records.
+            return unsafe { strided::decode(RawItem { base, ..raw }, self.construct.site, self.request) };
+        }
+        if let Some(mapper) = mapper.filter(|_| raw.size > 0 && raw.is_sound() && raw.item().is_mapped()) {
+            // SAFETY: the caller's contract.
+            unsafe { self.run_mapper(mapper, raw) };
+            // The mapper has said what moves. The entry itself is left to give the kernel its
+            // argument, and to be checked for `present`.
+            raw.kind =
+                raw.kind & !u64::from((MapFlags::TO | MapFlags::FROM).bits()) | u64::from(MapFlags::IMPLICIT.bits());
+        }
+        let index = self.request.items.len();
+        self.add(raw)?;
+        if raw.flags().contains(MapFlags::RETURN) && self.construct.kind == ConstructKind::Enter {
+            self.request.returns.extend((index < self.request.items.len()).then_some((index, slot)));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, mut raw: RawItem) -> Result<()> {
+        if raw.has(!(FLAGS | POINTER_AND_OBJECT | ATTACH | MEMBER_OF)) {
+            return Err(unknown_type(&raw));
+        }
+        if !raw.is_sound() && !raw.has(ATTACH) {
+            // Releasing a null pointer's section is as harmless as freeing it.
+            if self.is_entry() || raw.size < 0 || raw.begin.0 >= NULL_PAGE {
+                return Err(bad_section(&raw));
+            }
+            raw.size = 0;
+        }
+        let mut item = raw.item();
+        if raw.has(POINTER_AND_OBJECT | ATTACH) {
+            if !self.is_entry() {
+                // On exit `base` may have been overwritten with a device address, and is not needed.
+                self.request.items.extend((!raw.has(ATTACH)).then_some(Item { base: item.begin, ..item }));
+                return Ok(());
+            }
+            if raw.kind & CAPTURE_MASK == CAPTURE {
+                self.add_capture(raw);
+                return Ok(());
+            }
+            // A pointer below a null one: the compiler computes its address all the same.
+            item.base = if raw.base.0 < NULL_PAGE { HostAddr::NULL } else { HostAddr(sys::read_host_word(raw.base)) };
+            if raw.has(ATTACH) {
+                self.add_attach(raw, item.base);
+                return Ok(());
+            }
+            let when = AttachWhen::Changed;
+            self.request.attachments.push(Attachment {
+                pointer: raw.base,
+                len: WORD,
+                base: item.base,
+                begin: raw.begin,
+                when,
+            });
+        }
+        self.push(item);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, item: Item) {
+        if item.flags.contains(MapFlags::PRIVATE) && item.len > 0 && self.construct.kind == ConstructKind::Target {
+            self.request.privates.push(self.request.items.len());
+        }
+        self.request.items.push(item);
+    }
+
+    /// From clang 22: `base` is the pointer's address, and `size` that of the pointer or descriptor.
+    fn add_attach(&mut self, raw: RawItem, value: HostAddr) {
+        let len = (raw.size.max(0) as usize).max(WORD);
+        if raw.flags().contains(MapFlags::PRIVATE) {
+            let flags = raw.flags() | MapFlags::TO;
+            self.push(Item { base: raw.base, begin: raw.base, len, flags, name: raw.name });
+            return self.add_private_pointer(self.request.items.len() - 1, raw, value);
+        }
+        let when = if raw.flags().contains(MapFlags::ALWAYS) { AttachWhen::Always } else { AttachWhen::EitherIsNew };
+        self.request.attachments.push(Attachment { pointer: raw.base, len, base: value, begin: raw.begin, when });
+    }
+
+    /// `base` is the capture's field in the closure, and `begin` the address that it holds.
+    fn add_capture(&mut self, mut raw: RawItem) {
+        if raw.begin == raw.base {
+            // For `this`, clang gives the field's address twice.
+            raw.begin = HostAddr(sys::read_host_word(raw.base));
+        }
+        let Request { items, privates, .. } = &*self.request;
+        let holds_field = |&&index: &&usize| (items[index].begin..items[index].end()).contains(&raw.base);
+        match privates.iter().rev().find(holds_field) {
+            Some(&closure) => self.add_private_pointer(closure, raw, raw.begin),
+            None => {
+                let (pointer, begin, when) = (raw.base, raw.begin, AttachWhen::Changed);
+                self.request.attachments.push(Attachment { pointer, len: WORD, base: begin, begin, when });
+            }
+        }
+    }
+
+    fn add_private_pointer(&mut self, holder: usize, raw: RawItem, value: HostAddr) {
+        let pointee = self.request.items.len();
+        self.request.items.push(Item {
+            base: value,
+            begin: raw.begin,
+            len: 0,
+            flags: MapFlags::IMPLICIT,
+            name: raw.name,
+        });
+        self.request.private_pointers.push(PrivatePointer { pointer: raw.base, holder, pointee });
+    }
+
+    /// # Safety
+    /// The mapper is the compiler's for this entry.
+    unsafe fn run_mapper(&mut self, mapper: Mapper, raw: RawItem) {
+        // OpenMP 6.0 section 7.9.6: these apply to everything that the mapper maps.
+        let modifiers = MapFlags::ALWAYS | MapFlags::DELETE | MapFlags::CLOSE | MapFlags::HOLD;
+        self.inherited = raw.kind & u64::from(modifiers.bits());
+        let top = HostAddr::of(&raw const raw).0;
+        self.stack = Some(StackWatch { top, limit: top.saturating_sub(STACK_RESERVE / 2) });
+        // SAFETY: the mapper passes the handle back to the two functions below and nowhere else.
+        unsafe { mapper((&raw mut *self).cast(), raw.base, raw.begin, raw.size, raw.kind, raw.name.0.as_ptr()) };
+    }
+
+    #[inline(always)]
+    fn add_component(&mut self, mut raw: RawItem) -> Result<()> {
+        self.components += 1;
+        let depth = HostAddr::of(&raw const raw).0;
+        if self.stack.is_some_and(|stack| depth < stack.limit) || self.request.items.len() >= MOST_ITEMS {
+            self.check_limits(depth, raw.name)?;
+        }
+        raw.kind &= !u64::from((MapFlags::ARGUMENT | MapFlags::RETURN).bits());
+        if !raw.has(ATTACH) {
+            raw.kind |= self.inherited;
+        }
+        self.add(raw)
+    }
+
+    #[cold]
+    fn check_limits(&mut self, depth: usize, name: Name) -> Result<()> {
+        let stack = self.stack.as_mut().expect("a mapper is running");
+        // A coroutine's stack is not the thread's, and its bounds are unknown.
+        let floor = sys::stack_floor().map(|floor| floor.0).filter(|&floor| floor < stack.top);
+        stack.limit = floor.map_or(0, |floor| floor + STACK_RESERVE).max(stack.top.saturating_sub(MOST_MAPPER_STACK));
+        if depth < stack.limit {
+            return Err(Fault::invalid(format!(
+                "mappers are nested too deep at {name}: they have used {} of the stack\n  \
+                 look for a cycle in the data, or raise the stack limit (mappers may use up to {})",
+                Bytes(stack.top - depth),
+                Bytes(MOST_MAPPER_STACK)
+            )));
+        }
+        if self.request.items.len() >= MOST_ITEMS {
+            return Err(Fault::invalid(format!(
+                "mappers give more than {MOST_ITEMS} items at {name}\n  map the data in parts"
+            )));
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn unknown_type(raw: &RawItem) -> Box<Fault> {
+    let (name, kind) = (raw.name, raw.kind);
+    Fault::invalid(format!(
+        "{name} has map type {kind:#x}, with bits that Ferry does not know\n  build with clang 15 to 23"
+    ))
+}
+
+#[cold]
+fn bad_section(raw: &RawItem) -> Box<Fault> {
+    let RawItem { name, size, begin, .. } = *raw;
+    Fault::invalid(match size {
+        ..0 => {
+            format!("{name} has a negative length, or one that overflows ({size} bytes)\n  check the section's bounds")
+        }
+        _ if begin.0 < NULL_PAGE => {
+            format!("{name} is a section of {size} bytes of a null pointer\n  allocate it first, or give it length 0")
+        }
+        _ => {
+            format!("{name} starts at {begin}, which is no address\n  check the pointer and the section's lower bound")
+        }
+    })
+}
+
+/// # Safety
+/// `handle` is the one that the running mapper was given.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_push_mapper_component(
+    handle: *mut c_void,
+    base: HostAddr,
+    begin: HostAddr,
+    size: i64,
+    kind: u64,
+    name: HostAddr,
+) {
+    // SAFETY: the caller's contract; `run_mapper` does not use the decoder meanwhile.
+    let decoder = unsafe { &mut *handle.cast::<Decoder<'_>>() };
+    if let Err(fault) = decoder.add_component(RawItem { base, begin, size, kind, name: Name(name) }) {
+        // A mapper cannot be told to stop.
+        runtime().abort(&Failure::new(decoder.construct, None, *fault));
+    }
+}
+
+/// # Safety
+/// `handle` is the one that the running mapper was given.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_mapper_num_components(handle: *mut c_void) -> i64 {
+    // SAFETY: the caller's contract.
+    unsafe { (*handle.cast::<Decoder<'_>>()).components }
+}

@@ -1,0 +1,110 @@
+//! The calls by which a program or a library announces its device code.
+
+use std::ffi::CStr;
+
+use super::entry_table::{self, RawEntry};
+use super::layout::BinaryDescriptor;
+use super::{array, runtime};
+use crate::address::HostAddr;
+use crate::image::Image;
+use crate::runtime::{Entry, EntryKind, Registration, Requirements};
+use crate::source::Name;
+use crate::sys;
+
+const LINK: u32 = 1;
+const CONSTRUCTOR: u32 = 2;
+const DESTRUCTOR: u32 = 4;
+const INDIRECT: u32 = 8;
+pub const REQUIRES: u32 = 0x10;
+const INDIRECT_TABLE: u32 = 0x20;
+
+/// # Safety
+/// The entry is the compiler's, so its name is a C string.
+unsafe fn add_entry(registration: &mut Registration, raw: RawEntry) -> Result<(), String> {
+    if raw.flags == REQUIRES {
+        registration.requirements.push(Requirements::from_bits_retain(raw.data));
+        return Ok(());
+    }
+    if raw.name.is_null() || raw.address.is_null() {
+        // A weak variable that nothing defines.
+        return Ok(());
+    }
+    // SAFETY: the caller's contract.
+    let symbol = unsafe { CStr::from_ptr(raw.name.as_ptr()) };
+    let is_reference = symbol.to_bytes().ends_with(b"_decl_tgt_ref_ptr");
+    let kind = match raw.flags {
+        0 if raw.len == 0 => EntryKind::Kernel,
+        // 2 is also `declare target enter`, which has a size where a constructor has none.
+        CONSTRUCTOR if raw.len == 0 => EntryKind::Constructor,
+        0 | LINK | CONSTRUCTOR if is_reference => EntryKind::Reference { host_value: sys::read_host_word(raw.address) },
+        0 | LINK | CONSTRUCTOR => EntryKind::Variable,
+        DESTRUCTOR => EntryKind::Destructor,
+        INDIRECT => EntryKind::IndirectFunction,
+        INDIRECT_TABLE => EntryKind::IndirectTable,
+        flags => {
+            return Err(format!(
+                "the offload entry {symbol:?} has flags {flags:#x}, which Ferry does not know\n  build it with clang 15 to 23"
+            ));
+        }
+    };
+    registration.entries.push(Entry {
+        kind,
+        address: raw.address,
+        len: raw.len,
+        symbol: symbol.into(),
+        name: Name(raw.name),
+    });
+    Ok(())
+}
+
+/// # Safety
+/// The descriptor is the compiler's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&BinaryDescriptor>) {
+    let Some(descriptor) = descriptor else { return };
+    let table_len = descriptor.entries_end.addr().saturating_sub(descriptor.entries_begin.addr());
+    // SAFETY: both arrays are constant data of the library that is registering.
+    let (images, table) = unsafe {
+        (array(descriptor.images, descriptor.image_count.max(0) as usize), array(descriptor.entries_begin, table_len))
+    };
+    let images: Vec<_> = images.iter().map(|image| (image.start, image.end.0.saturating_sub(image.start.0))).collect();
+    // clang 16 to 18 all say version 2 at a launch. Only 18 passes the launch environment, and only
+    // 18 registers its images bare.
+    let is_wrapped =
+        |&(start, len): &_| sys::read_host(start, len, |bytes| Image::parse(bytes).is_ok_and(|image| image.wrapped));
+    let has_launch_environment = !images.iter().any(is_wrapped);
+    let mut registration =
+        Registration { key: HostAddr::of(descriptor), images, has_launch_environment, ..Registration::default() };
+    // SAFETY: the entries come from the compiler's table.
+    let add = |raw| unsafe { add_entry(&mut registration, raw) };
+    registration.defect = entry_table::parse(table).and_then(|entries| entries.into_iter().try_for_each(add)).err();
+    runtime().register(registration);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_unregister_lib(descriptor: HostAddr) {
+    runtime().unregister(descriptor);
+}
+
+/// Up to clang 18, each file calls this before its library registers.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_register_requires(flags: u64) {
+    runtime().require(Requirements::from_bits_retain(flags));
+}
+
+/// The runtime starts on first need, so a caller that starts it by hand has nothing to wait for.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_rtl_init() {
+    runtime();
+}
+
+/// The runtime lasts as long as the process; all that can go early is its idle memory.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_rtl_deinit() {
+    super::devices::tgt_pause_resource(0, super::devices::ALL_DEVICES);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_init_all_rtls() {
+    runtime().devices();
+}

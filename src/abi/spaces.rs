@@ -1,0 +1,114 @@
+//! LLVM's extensions for pinned and managed memory, which also stand behind libomp's allocators.
+
+use super::memory::{FAILED, allocate, free};
+use super::{Routine, array, runtime};
+use crate::address::HostAddr;
+use crate::backend::HostVisible;
+use crate::runtime::{Endpoint, Side, Space};
+
+const PINNED: Space = Space::HostVisible(HostVisible::Pinned);
+const MANAGED: Space = Space::HostVisible(HostVisible::Managed);
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_alloc_device(len: usize, device: i32) -> usize {
+    allocate("llvm_omp_target_alloc_device", len, device, Space::Device)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_alloc_host(len: usize, device: i32) -> usize {
+    allocate("llvm_omp_target_alloc_host", len, device, PINNED)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_alloc_shared(len: usize, device: i32) -> usize {
+    allocate("llvm_omp_target_alloc_shared", len, device, MANAGED)
+}
+
+/// libomp's `omp_free` passes whatever the default device is by then, so the block's own counts.
+fn owner_or(address: usize, device: i32) -> i32 {
+    match runtime().owner_of(address) {
+        Some((Side::Device(owner), _)) => owner.number.0 as i32,
+        Some((Side::Host, _)) => runtime().devices().len() as i32,
+        None => device,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_free_device(address: usize, device: i32) {
+    free("llvm_omp_target_free_device", address, owner_or(address, device), Space::Device);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_free_host(address: usize, device: i32) {
+    free("llvm_omp_target_free_host", address, owner_or(address, device), PINNED);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_free_shared(address: usize, device: i32) {
+    free("llvm_omp_target_free_shared", address, owner_or(address, device), MANAGED);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_lock_mem(host: HostAddr, len: usize, device: i32) -> usize {
+    Routine::or_value("llvm_omp_target_lock_mem", 0, |routine| {
+        runtime().check_range(&routine.0, Endpoint { side: Side::Host, base: host.0, offset: 0 }, len, "range")?;
+        match routine.side(device)? {
+            Side::Device(device) if len > 0 => Ok(runtime().pin(&routine.0, device, host, len)?.0),
+            _ => Ok(host.0),
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_unlock_mem(host: HostAddr, device: i32) -> i32 {
+    Routine::or_value("llvm_omp_target_unlock_mem", FAILED, |routine| {
+        routine.side(device)?.device().map_or(Ok(()), |device| runtime().unpin(&routine.0, device, host)).map(|()| 0)
+    })
+}
+
+/// Only a GPU kernel has dynamic shared memory, and it has its own copy of this routine.
+#[unsafe(no_mangle)]
+extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> usize {
+    0
+}
+
+/// The device whose managed memory serves OpenMP 6.0's device memory spaces. A GPU's is within reach
+/// of the host, of CPU devices and of the other GPUs of its kind.
+fn provider() -> i32 {
+    runtime().devices().iter().position(|device| !device.is_cpu).unwrap_or(0) as i32
+}
+
+/// For `omp_get_devices_memspace` and its kin: the one resource that all these devices reach, if any.
+///
+/// # Safety
+/// `devices` holds `count` numbers, and `resources` is null or has room for the answer.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_get_mem_resources(
+    count: i32,
+    devices: *const i32,
+    _host_access: i32,
+    _space: usize,
+    resources: Option<&mut i32>,
+) -> i32 {
+    let Some(provider) = runtime().devices().get(provider() as usize) else { return 0 };
+    let reaches = |&number: &i32| {
+        let side = runtime().side(number.into());
+        side.is_ok_and(|side| side.gpu().is_none_or(|gpu| gpu.description().kind == provider.description().kind))
+    };
+    // SAFETY: the caller's contract.
+    if !unsafe { array(devices, count.max(0) as usize) }.iter().all(reaches) {
+        return 0;
+    }
+    resources.into_iter().for_each(|resource| *resource = provider.number.0 as i32);
+    1
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_omp_alloc(len: usize, _allocator: usize) -> usize {
+    allocate("omp_alloc", len, provider(), MANAGED)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_omp_free(address: usize, _allocator: usize) {
+    free("omp_free", address, provider(), MANAGED);
+}
