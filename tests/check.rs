@@ -1,0 +1,186 @@
+//! `ferry check` on programs with marked mistakes. `c-tests/check/twin.h` explains the marks.
+
+mod support;
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+
+use regex::Regex;
+use support::{Outcome, Program, Run, Source, Target, c_test, ferry, repository};
+
+fn source(name: &str) -> Source {
+    Source::new(format!("check/{name}"))
+}
+
+/// Puts `ferry check` in front, with two devices of whichever kind.
+fn checked(run: Run) -> Run {
+    run.through([ferry().as_os_str(), "check".as_ref()]).env("STANDIN_DEVICES", "2")
+}
+
+/// Severity, kind and place.
+type Key = (String, String, String);
+
+/// Each finding on stderr with its whole text, sorted.
+fn findings(outcome: &Outcome) -> Vec<(Key, String)> {
+    let pattern = Regex::new(r"(?m)^ferry.*?: (error|note): (?:\S*/)?(.*?): .* \[([a-z-]+)\]\n(?:  .*\n)*").unwrap();
+    let parse = |found: regex::Captures| ((found[1].into(), found[3].into(), found[2].into()), found[0].into());
+    let mut all: Vec<_> = pattern.captures_iter(&outcome.stderr).map(parse).collect();
+    all.sort();
+    all
+}
+
+/// Holds the findings against the marks in the source.
+#[track_caller]
+fn assert_as_marked(name: &str, outcome: &Outcome) {
+    let mark = Regex::new(r"(?://|!) (error|note)\[([a-z-]+)\] (.*)").unwrap();
+    let mut due: Vec<(Key, String)> = Vec::new();
+    for (line, text) in (1..).zip(fs::read_to_string(c_test("check").join(name)).unwrap().lines()) {
+        let place = format!("{name}:{line}");
+        if let Some(mark) = mark.captures(text) {
+            due.push(((mark[1].into(), mark[2].into(), place), mark[3].into()));
+        } else if text.ends_with(" cited") {
+            let is_cited = Regex::new(&format!(r"(?m)^  .*{place}\b")).unwrap().is_match(&outcome.stderr);
+            assert!(is_cited, "{place} is not cited\n{outcome}");
+        }
+    }
+    due.sort();
+    let found = findings(outcome);
+    let keys = |list: &[(Key, String)]| list.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>();
+    assert_eq!(keys(&found), keys(&due), "\n{outcome}");
+    for ((_, text), (_, words)) in found.iter().zip(&due) {
+        assert!(text.contains(words) && text.contains("\n  cure: "), "expected {words} and a cure in\n{text}");
+    }
+}
+
+#[track_caller]
+fn assert_clean(run: Run) {
+    let outcome = checked(run).succeeds();
+    assert_eq!(outcome.stderr, "ferry: check: no errors, no notes\n", "\n{outcome}");
+}
+
+#[track_caller]
+fn assert_twins(name: &str, program: &Program, status: i32) {
+    let outcome = checked(program.run()).output();
+    outcome.assert(outcome.check_status(status));
+    assert_as_marked(name, &outcome);
+    assert_clean(program.run().arg("fixed"));
+}
+
+/// The GPU builds are by clang 19 and the CPU ones by 22, so both ways to map a pointer are met.
+#[track_caller]
+fn assert_twins_everywhere(name: &str, status: i32) {
+    for target in [Target::Cpu, Target::Cuda] {
+        assert_twins(name, &source(name).target(target).build(), status);
+    }
+}
+
+#[test]
+fn finds_stale_data() {
+    assert_twins_everywhere("stale.c", 1);
+}
+
+#[test]
+fn finds_stale_data_in_fortran() {
+    assert_twins("stale.f90", &source("stale.f90").linked_to_ferry().build(), 1);
+}
+
+#[test]
+fn finds_lost_results() {
+    assert_twins_everywhere("lost.c", 1);
+}
+
+#[test]
+fn finds_unwritten_memory_copied_back() {
+    assert_twins_everywhere("unwritten.c", 1);
+}
+
+#[test]
+fn finds_overruns() {
+    assert_twins_everywhere("overrun.c", 1);
+    assert_twins("overrun.c", &source("overrun.c").target(Target::Hip).build(), 1);
+}
+
+#[test]
+fn finds_unusable_pointers() {
+    assert_twins_everywhere("pointers.c", 1);
+}
+
+#[test]
+fn leftovers_are_only_notes() {
+    assert_twins_everywhere("leak.c", 0);
+}
+
+#[test]
+fn finds_a_source_changed_in_flight() {
+    let program = source("in_flight.c").linked_to_ferry().build();
+    let outcome = checked(program.run()).fails_with(&["ferry_enter", "8000 B", "[in-flight]"]);
+    assert_eq!(findings(&outcome).len(), 1, "\n{outcome}");
+    assert_clean(program.run().arg("fixed"));
+}
+
+#[test]
+fn a_crash_names_its_region_and_still_kills() {
+    let program = source("crash.c").build();
+    let outcome = checked(program.run()).output();
+    assert_eq!(outcome.status.signal(), Some(libc::SIGSEGV), "\n{outcome}");
+    assert_as_marked("crash.c", &outcome);
+    assert_clean(program.run().arg("fixed"));
+    assert_eq!(program.run().output().stderr, "");
+}
+
+#[test]
+fn finds_nothing_in_sound_programs() {
+    for target in [Target::Cpu, Target::Cuda] {
+        assert_clean(source("sound.c").target(target).build().run());
+    }
+    assert_clean(source("owner.cpp").build().run());
+}
+
+#[test]
+fn without_debug_information_a_kernel_still_has_its_line() {
+    let program = source("stale.c").flags(["-g0"]).build();
+    checked(program.run()).fails_with(&["of once_for_a_loop: ", "an unnamed item of 8000 B", "Build with -g"]);
+}
+
+#[test]
+fn an_error_counts_though_a_script_drops_the_status() {
+    let run = source("stale.c").build().run().through(["sh", "-c", r#""$0" fixed; "$0"; true"#]);
+    checked(run).fails_with(&["ferry: check: 6 errors, 2 notes in 2 processes"]);
+}
+
+#[test]
+fn errors_carry_their_mpi_rank() {
+    let run = source("stale.c").build().run().through(["mpiexec", "-n", "2"]);
+    checked(run).fails_with(&["ferry[rank 0]: error: ", "ferry[rank 1]: error: ", "12 errors"]);
+}
+
+#[test]
+fn a_process_with_nobody_to_tell_fails_by_itself() {
+    let run = source("lost.c").build().run().env("FERRY_CHECK", "on");
+    run.clone().arg("fixed").succeeds();
+    for run in [run.clone(), run.env("FERRY_CHECK_REPORT", "on-another-node")] {
+        let outcome = run.output();
+        outcome.assert(outcome.check_status(1));
+    }
+}
+
+#[test]
+fn passes_on_the_status_and_admits_to_checking_nothing() {
+    let outcome = checked(Run::new("sh").args(["-c", "exit 7"])).output();
+    outcome.assert(outcome.check_status(7).and(outcome.check_stderr(&["nothing was checked"])));
+}
+
+#[test]
+fn the_examples_of_data_movement_copy_what_they_say() {
+    let page = fs::read_to_string(repository().join("docs/data-movement.md")).unwrap();
+    let example = Regex::new(r"(?s)```c\n// (\d+) in, (\d+) out\n(.*?)```").unwrap();
+    let wrap = |found: regex::Captures| format!("BEFORE\n{}AFTER({}, {})\n", &found[3], &found[1], &found[2]);
+    let examples: Vec<_> = example.captures_iter(&page).map(wrap).collect();
+    assert_eq!(examples.len(), page.matches("```c").count());
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("data-movement.inc");
+    fs::write(&file, examples.concat()).unwrap();
+    // The hash makes a change in the page a change of flags, which rebuilds the program.
+    let flags = [format!("-DEXAMPLES={file:?}"), format!("-DPAGE={:x}u", xxhash_rust::xxh3::xxh3_64(page.as_bytes()))];
+    assert_clean(source("data_movement.c").flags(flags).build().run());
+}

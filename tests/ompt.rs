@@ -1,0 +1,145 @@
+//! OMPT, as `c-tests/ompt/tool.c` sees it while `program.c` runs.
+
+mod support;
+
+use std::fs;
+
+use regex::Regex;
+use support::{Program, Run, Runtime, Source, Target, c_test, repository};
+
+fn tool() -> Program {
+    Source::new("ompt/tool.c").shared().build()
+}
+
+fn program(target: Target) -> Source {
+    Source::new("ompt/program.c").target(target).flags(["-rdynamic"])
+}
+
+fn watched(target: Target, form: &str, functions: &[&str]) -> Run {
+    program(target).build().run().env("OMP_TOOL_LIBRARIES", tool().path).env("TOOL_FORM", form).args(functions)
+}
+
+/// Rewrites a log so that the differences which `docs/ompt.md` lists, and no others, disappear.
+fn without_listed_differences(log: &str) -> String {
+    const REWRITES: [(&str, &str); 7] = [
+        (r"(?m)^(map|unload) .*\n", ""),
+        (r"(?m)^(initialize|finalize) device [1-3]\n", ""),
+        ("-nowait", ""),
+        (r"(?m)^((?:delete|disassociate) .*) \d+ B$", "$1"),
+        (r"(?m)^(dis)?associate end .*\n", ""),
+        ("beginend", "begin"),
+        // A construct's allocations come before its copies.
+        (r"(?m)^((?:to .*\n)+)((?:alloc .*\n)+)(to )", "$2$1$3"),
+    ];
+    let rewrite =
+        |log: String, (pattern, with): &(&str, &str)| Regex::new(pattern).unwrap().replace_all(&log, *with).into();
+    REWRITES.iter().fold(log.into(), rewrite)
+}
+
+#[test]
+fn callbacks_match_llvms() {
+    for form in ["plain", "emi"] {
+        let run = watched(Target::Cpu, form, &["one_item_each", "routines", "two_items", "deferred"]);
+        let [ours, llvms] = [Runtime::Ferry, Runtime::Llvm].map(|runtime| run.clone().under(runtime).succeeds().stdout);
+        assert!(ours.lines().count() > 50, "{ours}");
+        assert_eq!(without_listed_differences(&ours), without_listed_differences(&llvms), "{form}");
+    }
+}
+
+const TWO_ITEMS: &str = "\
+initialize device 0
+load device 0
+target begin device 0 in two_items
+alloc 4>0 800 B
+alloc 4>0 40 B
+map 800 B flags 0x3
+map 40 B flags 0x3
+to 4>0 800 B
+to 4>0 40 B
+submit 1 teams
+from 0>4 40 B
+from 0>4 800 B
+delete 0>-1 40 B
+delete 0>-1 800 B
+target end device 0 in two_items
+unload device 0
+finalize device 0
+tool ends
+";
+
+#[test]
+fn tells_of_maps_and_unloading_preloaded_or_in_place() {
+    for runtime in [Runtime::Ferry, Runtime::Preloaded] {
+        assert_eq!(watched(Target::Cpu, "plain", &["two_items"]).under(runtime).succeeds().stdout, TWO_ITEMS);
+    }
+}
+
+#[test]
+fn tells_map_types_and_nowait() {
+    let log = watched(Target::Cpu, "emi", &["one_item_each", "deferred"]).succeeds().stdout;
+    for line in ["map 40 B flags 0x1\n", "map 40 B flags 0x23\n", "map 40 B flags 0x10\n", "target-nowait begin"] {
+        assert!(log.contains(line), "no {line} in\n{log}");
+    }
+}
+
+#[test]
+fn finds_a_tool_that_is_already_loaded_unless_tools_are_disabled() {
+    let inside = program(Target::Cpu).flags([c_test("ompt/tool.c").to_str().unwrap()]);
+    let after_libomp = program(Target::Cpu).flags(["-lomp", tool().path.to_str().unwrap()]);
+    for source in [inside, after_libomp] {
+        let run = source.build().run().env("TOOL_FORM", "plain").arg("two_items");
+        assert_eq!(run.succeeds().stdout, TWO_ITEMS);
+        assert_eq!(run.env("OMP_TOOL", "disabled").succeeds().stdout, "");
+    }
+}
+
+#[test]
+fn the_trace_holds_what_the_callbacks_tell() {
+    let is_traced = |line: &&str| !line.contains("load device");
+    for target in [Target::Cpu, Target::Cuda] {
+        let log = |form, buffer: &str| {
+            let run = watched(target, form, &["one_item_each", "routines", "two_items", "deferred"]);
+            run.env("TOOL_BUFFER", buffer).succeeds().stdout.lines().filter(is_traced).collect::<Vec<_>>().join("\n")
+        };
+        let told = log("plain", "0");
+        // The smaller holds one record, with one item of a map.
+        for buffer in ["65536", "128"] {
+            assert_eq!(log("trace", buffer), told, "{target:?}, {buffer} B");
+        }
+    }
+}
+
+#[test]
+fn a_buffer_too_small_for_a_record_comes_back_empty() {
+    let log = watched(Target::Cpu, "trace", &["two_items"]).env("TOOL_BUFFER", "16").succeeds().stdout;
+    assert!(!log.contains("target") && log.ends_with("tool ends\n"), "{log}");
+}
+
+#[test]
+fn the_trace_pauses_flushes_and_stops() {
+    let log = watched(Target::Cpu, "trace", &["controlled"]).succeeds().stdout;
+    let seen: Vec<_> = log.lines().filter(|line| line.starts_with("submit") || line.starts_with("command")).collect();
+    let due =
+        ["command 0", "command 1", "submit 1 teams", "submit 3 teams", "command 2", "submit 4 teams", "command 3"];
+    assert_eq!(seen, due);
+}
+
+#[test]
+fn threads_lose_no_record() {
+    let log = watched(Target::Cpu, "trace", &["threads"]).env("TOOL_BUFFER", "500").succeeds().stdout;
+    assert_eq!(["target begin", "submit", "target end"].map(|line| log.matches(line).count()), [200; 3]);
+}
+
+#[test]
+fn layouts_and_constants_are_the_headers() {
+    let mut text = String::from("#include <omp-tools.h>\n#include <stddef.h>\n");
+    for (expression, value) in omptarget::tools::ompt::header_facts() {
+        text += &format!("_Static_assert({expression} == {value}u, \"{expression}\");\n");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("facts.c"), text).unwrap();
+    for clang in ["19", "22"] {
+        let compiler = Run::new(repository().join("scripts/offload-cc")).in_folder(&folder);
+        compiler.args(["--clang", clang, "-fsyntax-only", "facts.c"]).succeeds();
+    }
+}
