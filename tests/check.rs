@@ -114,7 +114,7 @@ fn leftovers_are_only_notes() {
 #[test]
 fn finds_a_source_changed_in_flight() {
     let program = source("in_flight.c").linked_to_ferry().build();
-    let outcome = checked(program.run()).fails_with(&["ferry_enter", "8000 B", "[in-flight]"]);
+    let outcome = checked(program.run()).fails_with(&["ferry.h", "8000 B", "[in-flight]"]);
     assert_eq!(findings(&outcome).len(), 1, "\n{outcome}");
     assert_clean(program.run().arg("fixed"));
 }

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::labels::{Labels, Where};
 use super::shadow::{Owed, SharedShadow, Skipped, remember};
 use super::skipped::judge_pointer;
 use super::storage::Block;
@@ -22,7 +21,6 @@ pub struct Underway {
     entered: Vec<(Item, Mapping, bool)>,
     /// Device addresses that the kernel gets other than through an item's mapping.
     privates: Vec<DeviceAddr>,
-    kernel: Option<Where>,
     blocks: Vec<Arc<Block>>,
     /// Skipped `to`s of unwritten memory, with whether the host had changed it.
     never_sent: Vec<(SharedShadow, Skipped, bool)>,
@@ -33,15 +31,16 @@ pub struct Underway {
 impl Scene<'_> {
     /// Only the thread that is working on a construct uses its entry.
     fn with_underway<R>(&self, action: impl FnOnce(&mut Underway) -> R) -> R {
-        let underway = Arc::clone(&self.checker.underway.entry(self.construct.id).or_default());
+        let underway =
+            self.checker.underway.get(&self.construct.id).map(|entry| Arc::clone(&entry.1)).unwrap_or_default();
         action(&mut locked(&underway))
     }
 
-    fn skipped(&self, item: &Item, mapping: &Mapping, at: &Where) -> Option<(SharedShadow, Skipped)> {
+    fn skipped(&self, item: &Item, mapping: &Mapping) -> Option<(SharedShadow, Skipped)> {
         let shadow = self.checker.shadows.of(mapping)?;
         let range = shadow.lock().range_of(item.begin, item.len);
         let what = self.checker.labels.what(item.name, item.len);
-        (!range.is_empty()).then(|| (shadow, Skipped { range, at: at.clone(), what, flags: item.flags }))
+        (!range.is_empty()).then(|| (shadow, Skipped { range, at: self.at.clone(), what, flags: item.flags }))
     }
 
     pub fn entered(&self, decision: &Decision<'_>) {
@@ -60,10 +59,8 @@ impl Scene<'_> {
         if decision.copies || !item.flags.contains(MapFlags::FROM) {
             return;
         }
-        let (at, before) = self.with_underway(|underway| {
-            (underway.kernel.clone(), underway.outputs.get(&(item.begin, item.len)).copied().flatten())
-        });
-        let Some((shadow, skipped)) = self.skipped(item, &mapping, at.as_ref().unwrap_or(&self.at)) else { return };
+        let before = self.with_underway(|underway| underway.outputs.get(&(item.begin, item.len)).copied().flatten());
+        let Some((shadow, skipped)) = self.skipped(item, &mapping) else { return };
         let mut shadow = shadow.lock();
         // A kernel that only read has nothing to send back.
         if before.is_none() || shadow.device_digest(self.device, &skipped.range) != before {
@@ -73,11 +70,11 @@ impl Scene<'_> {
     }
 
     pub fn construct_ends(&self) {
-        let Some((_, underway)) = self.checker.underway.remove(&self.construct.id) else { return };
+        let Some((_, (_, underway))) = self.checker.underway.remove(&self.construct.id) else { return };
         if self.construct.kind != ConstructKind::Enter {
             return;
         }
-        for (shadow, skipped) in self.skipped_inputs(&locked(&underway), &self.at) {
+        for (shadow, skipped) in self.skipped_inputs(&locked(&underway)) {
             let mut shadow = shadow.lock();
             let range = &skipped.range;
             if shadow.host_drift(self.device, range).host.bytes > 0 || shadow.is_unwritten(self.device, range) {
@@ -86,15 +83,14 @@ impl Scene<'_> {
         }
     }
 
-    fn skipped_inputs(&self, underway: &Underway, at: &Where) -> Vec<(SharedShadow, Skipped)> {
+    fn skipped_inputs(&self, underway: &Underway) -> Vec<(SharedShadow, Skipped)> {
         let inputs = underway.entered.iter().filter(|(item, _, reused)| *reused && item.flags.contains(MapFlags::TO));
-        inputs.filter_map(|(item, mapping, _)| self.skipped(item, mapping, at)).collect()
+        inputs.filter_map(|(item, mapping, _)| self.skipped(item, mapping)).collect()
     }
 
     pub fn kernel_begins(&self, run: &KernelRun<'_>) {
-        let kernel = Labels::kernel(self.at.clone(), run.symbol);
         self.with_underway(|underway| {
-            let mut inputs = self.skipped_inputs(underway, &kernel);
+            let mut inputs = self.skipped_inputs(underway);
             for shadow in self.reach(underway, run) {
                 let mut state = shadow.lock();
                 state.uses += 1;
@@ -102,14 +98,13 @@ impl Scene<'_> {
                 inputs.extend(earlier.into_iter().map(|skipped| (shadow.clone(), skipped)));
             }
             for (shadow, skipped) in inputs {
-                self.check_input(underway, shadow, skipped, &kernel);
+                self.check_input(underway, shadow, skipped);
             }
-            self.check_pointers(underway, run, &kernel);
-            self.digest_outputs(underway, &kernel);
-            underway.kernel = Some(kernel.clone());
+            self.check_pointers(underway, run);
+            self.digest_outputs(underway);
         });
         if self.device.kind() == DeviceKind::Cpu {
-            self.checker.running.begin(self.checker, self.construct.id, self.device.number(), kernel);
+            self.checker.running.begin(self.checker, self.construct.id, self.device.number(), self.at.clone());
         }
     }
 
@@ -146,25 +141,25 @@ impl Scene<'_> {
         shadows.into_values().collect()
     }
 
-    fn check_input(&self, underway: &mut Underway, shadow: SharedShadow, skipped: Skipped, kernel: &Where) {
+    fn check_input(&self, underway: &mut Underway, shadow: SharedShadow, skipped: Skipped) {
         let state = shadow.lock();
         let drift = state.host_drift(self.device, &skipped.range);
         if state.is_unwritten(self.device, &skipped.range) {
             underway.never_sent.push((shadow.clone(), skipped, drift.host.bytes > 0));
         } else {
-            self.report(skipped.judge_stale(&state, drift, kernel));
+            self.report(skipped.judge_stale(&state, drift, &self.at));
         }
     }
 
-    fn check_pointers(&self, underway: &Underway, run: &KernelRun<'_>, kernel: &Where) {
+    fn check_pointers(&self, underway: &Underway, run: &KernelRun<'_>) {
         let what = |item: &Item| self.checker.labels.what(item.name, 0);
         for (item, _) in
             run.items.iter().zip(run.values).filter(|(item, value)| pointers::is_untranslated(item, **value))
         {
-            self.report(pointers::judge(&self.checker.storage, self.device, item, what(item), kernel));
+            self.report(pointers::judge(&self.checker.storage, self.device, item, what(item), &self.at));
         }
         // This reads whole mappings for a mere note, so a region gets it less and less often.
-        let mut launches = self.checker.launches.entry(kernel.clone()).or_default();
+        let mut launches = self.checker.launches.entry(self.at.clone()).or_default();
         *launches += 1;
         let is_due = launches.is_power_of_two();
         drop(launches);
@@ -174,14 +169,14 @@ impl Scene<'_> {
             underway.entered.iter().filter(|(item, _, reused)| is_due && *reused && implicit_pointer(item))
         {
             let shadow = self.checker.shadows.of(mapping);
-            self.report(shadow.and_then(|shadow| judge_pointer(&shadow.lock(), self.device, what(item), kernel)));
+            self.report(shadow.and_then(|shadow| judge_pointer(&shadow.lock(), self.device, what(item), &self.at)));
         }
     }
 
-    fn digest_outputs(&self, underway: &mut Underway, kernel: &Where) {
+    fn digest_outputs(&self, underway: &mut Underway) {
         let stays = |item: &Item| item.flags.contains(MapFlags::FROM) && !item.flags.contains(MapFlags::ALWAYS);
         for (item, mapping, _) in underway.entered.iter().filter(|(item, _, reused)| *reused && stays(item)) {
-            if let Some((shadow, Skipped { range, .. })) = self.skipped(item, mapping, kernel) {
+            if let Some((shadow, Skipped { range, .. })) = self.skipped(item, mapping) {
                 underway.outputs.insert((item.begin, item.len), shadow.lock().device_digest(self.device, &range));
             }
         }
@@ -190,14 +185,13 @@ impl Scene<'_> {
     pub fn kernel_ends(&self) {
         self.checker.running.end(self.construct.id);
         self.with_underway(|underway| {
-            let Some(kernel) = &underway.kernel else { return };
             self.report(
-                underway.blocks.iter().filter_map(|block| block.check_guards(self.device, kernel, "the kernel")),
+                underway.blocks.iter().filter_map(|block| block.check_guards(self.device, &self.at, "the kernel")),
             );
             for (shadow, skipped, host_changed) in &underway.never_sent {
                 let shadow = shadow.lock();
                 let written = !shadow.is_unwritten(self.device, &skipped.range);
-                self.report(skipped.judge_never_sent(&shadow, *host_changed, written, kernel));
+                self.report(skipped.judge_never_sent(&shadow, *host_changed, written, &self.at));
             }
         });
     }

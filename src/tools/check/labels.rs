@@ -14,6 +14,11 @@ pub type Where = Arc<str>;
 
 pub const UNKNOWN_LINE: &str = "an unknown line";
 
+/// Only the calls in `ferry.h` are asynchronous and have no place, not even an unknown one.
+pub fn is_issued(construct: &Construct) -> bool {
+    construct.asynchronous && construct.site == Site::default()
+}
+
 /// Some data, by name if the compiler gave one.
 #[derive(Clone, Debug)]
 pub struct What {
@@ -40,23 +45,22 @@ impl fmt::Display for What {
 
 #[derive(Default)]
 pub struct Labels {
-    sites: DashMap<Site, Where, FxBuildHasher>,
+    sites: DashMap<Site, Option<Where>, FxBuildHasher>,
     names: DashMap<Name, Option<Arc<str>>, FxBuildHasher>,
 }
 
 impl Labels {
-    pub fn construct(&self, construct: &Construct) -> Where {
+    /// A kernel's symbol has its line even without `-g`.
+    pub fn construct(&self, construct: &Construct, kernel: Option<&str>) -> Where {
         if let ConstructKind::Routine(name) = construct.kind {
             return name.into();
         }
-        let text = || construct.site.place().map_or(UNKNOWN_LINE.into(), |place| place.to_string().into());
-        Arc::clone(&self.sites.entry(construct.site).or_insert_with(text))
-    }
-
-    /// A kernel's symbol has its line even without `-g`.
-    pub fn kernel(construct: Where, symbol: &str) -> Where {
-        let place = (&*construct == UNKNOWN_LINE).then(|| Place::of_kernel(symbol)).flatten();
-        place.map_or(construct, |place| place.to_string().into())
+        if is_issued(construct) {
+            return "a transfer issued through ferry.h".into();
+        }
+        let text = |place: Place| Where::from(place.to_string());
+        let place = self.sites.entry(construct.site).or_insert_with(|| construct.site.place().map(text)).clone();
+        place.or_else(|| Place::of_kernel(kernel?).map(text)).unwrap_or_else(|| UNKNOWN_LINE.into())
     }
 
     pub fn what(&self, name: Name, len: usize) -> What {

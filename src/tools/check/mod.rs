@@ -53,7 +53,7 @@ struct Checker {
     /// The `declare target` variables, which any kernel on their device can use.
     globals: Mutex<Vec<Global>>,
     /// By construct id.
-    underway: DashMap<u64, Arc<Mutex<constructs::Underway>>, FxBuildHasher>,
+    underway: DashMap<u64, (Where, Arc<Mutex<constructs::Underway>>), FxBuildHasher>,
     launches: DashMap<Where, u64, FxBuildHasher>,
     flights: Mutex<Vec<transfers::Flight>>,
     running: crash::Running,
@@ -80,7 +80,7 @@ impl Observer for &'static Checker {
             (Event::ImageUnloaded { id }, _) => self.forget_image(device.number(), *id),
             (Event::DeviceStopped, _) => self.report_leftovers(device),
             (_, Some(construct)) => {
-                Scene { checker: self, device, construct, at: self.labels.construct(construct) }.observe(event);
+                Scene { checker: self, device, construct, at: self.place_of(construct, event) }.observe(event);
             }
             (_, None) => {}
         }
@@ -126,6 +126,15 @@ impl Checker {
 
     fn report(&self, findings: impl IntoIterator<Item = Finding>) {
         findings.into_iter().for_each(|finding| self.reporter.report(finding));
+    }
+
+    /// Where `construct` stands. Its first event knows that best.
+    fn place_of(&self, construct: &Construct, event: &Event<'_>) -> Where {
+        if let Event::ConstructBegin { kernel, .. } = *event {
+            let at = self.labels.construct(construct, kernel);
+            self.underway.insert(construct.id, (at, Arc::default()));
+        }
+        self.underway.get(&construct.id).map_or_else(|| self.labels.construct(construct, None), |entry| entry.0.clone())
     }
 
     /// Gives a new image's variables their shadows.

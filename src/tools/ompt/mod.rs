@@ -43,26 +43,17 @@ struct Bridge {
     traces: DashMap<DeviceNumber, &'static Trace, FxBuildHasher>,
     /// By construct id.
     regions: DashMap<u64, Arc<Region>, FxBuildHasher>,
+    /// The images that the tool knows to be loaded.
+    images: Mutex<Vec<(DeviceNumber, u64)>>,
 }
 
 impl Observer for Bridge {
     fn observe(&self, Context { device, construct }: Context<'_>, event: &Event<'_>) {
-        let number = device.number().0 as c_int;
         match (*event, construct) {
             (Event::DeviceStarted, _) => self.initialize(device),
             (Event::DeviceStopped, _) => self.finalize(device.number()),
-            // SAFETY: the type is the header's. An image in memory has no file and no offset.
-            (Event::ImageLoaded { id, image, len }, _) => unsafe {
-                if let Some(load) = callback::<abi::DeviceLoad>(Callback::DeviceLoad) {
-                    load(number, std::ptr::null(), -1, abi::NO_ADDRESS, len, image.0, abi::NO_ADDRESS, id);
-                }
-            },
-            // SAFETY: the type is the header's.
-            (Event::ImageUnloaded { id }, _) => unsafe {
-                if let Some(unload) = callback::<abi::DeviceUnload>(Callback::DeviceUnload) {
-                    unload(number, id);
-                }
-            },
+            (Event::ImageLoaded { id, image, len }, _) => self.load(device.number(), id, image, len),
+            (Event::ImageUnloaded { id }, _) => self.unload(device.number(), Some(id)),
             (_, Some(construct)) => self.within(device, construct, event),
             (_, None) => {}
         }
@@ -89,9 +80,36 @@ impl Bridge {
         }
     }
 
+    fn load(&self, device: DeviceNumber, id: u64, image: HostAddr, len: usize) {
+        if !self.traces.contains_key(&device) {
+            return;
+        }
+        locked(&self.images).push((device, id));
+        // SAFETY: the type is the header's. An image in memory has no file and no offset.
+        unsafe {
+            if let Some(load) = callback::<abi::DeviceLoad>(Callback::DeviceLoad) {
+                load(device.0 as c_int, std::ptr::null(), -1, abi::NO_ADDRESS, len, image.0, abi::NO_ADDRESS, id);
+            }
+        }
+    }
+
+    /// Unloads one of the device's images, or all.
+    fn unload(&self, device: DeviceNumber, only: Option<u64>) {
+        let goes = |&mut (on, id): &mut _| on == device && only.is_none_or(|only| only == id);
+        let gone: Vec<_> = locked(&self.images).extract_if(.., goes).collect();
+        for (_, id) in gone {
+            // SAFETY: the type is the header's.
+            unsafe {
+                callback::<abi::DeviceUnload>(Callback::DeviceUnload).map(|unload| unload(device.0 as c_int, id))
+            };
+        }
+    }
+
+    /// Nothing of a device may be told after this, so its images go first.
     fn finalize(&self, device: DeviceNumber) {
         if let Some((_, trace)) = self.traces.remove(&device) {
             trace.flush();
+            self.unload(device, None);
             // SAFETY: the type is the header's.
             unsafe {
                 callback::<abi::DeviceFinalize>(Callback::DeviceFinalize).map(|finalize| finalize(device.0 as c_int))
