@@ -90,7 +90,8 @@ Status copy_box(End to, End from, Extent extent, void *stream_handle) {
   if (link == UPLOAD || link == DOWNLOAD) require_local(link == UPLOAD ? target : source, stream);
 
   // A synchronous upload of pageable memory returns once the source is staged, before it lands.
-  bool staged = synchronous && linear && link == UPLOAD && !source;
+  // LLVM's runtime counts on that for asynchronous ones too.
+  bool staged = (synchronous || settings.lax) && linear && link == UPLOAD && !source;
   Copy *copy = zeroed(sizeof *copy + (staged ? extent.width : 0));
   *copy = (Copy){{.kind = "copy", .run = run_copy}, to, from, extent, link};
   describe(copy, target, source);

@@ -9,7 +9,7 @@
 #include <string.h>
 
 // Without a clause, OpenMP lets a device choose. Few are enough to split work, and are quick.
-enum { DEFAULT_TEAMS = 4, DEFAULT_THREADS = 2 };
+enum { DEFAULT_TEAMS = 16, DEFAULT_THREADS = 2 };
 enum { DISTRIBUTE_CHUNKED = 91, DISTRIBUTE_BLOCKED = 92 };
 
 // What the threads of a running kernel share.

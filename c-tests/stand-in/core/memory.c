@@ -9,9 +9,14 @@
 
 enum { PAGE = 4096, ALIGNMENT = 256, RED_ZONE = 256, RED = 0xFD, JUNK_AT_ENDS = 2 << 20 };
 enum { RESERVE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
-static const size_t ARENA_BYTES = (size_t)1 << 43;
 
-static char *arena, *arena_next;
+// Each device has a part of the arena, and host-visible memory the last. A part starts with a margin,
+// because a kernel's argument for the section a[k:n] points below its allocation.
+enum { PARTS = MAX_DEVICES + 1 };
+static const size_t PART_BYTES = (size_t)1 << 41, MARGIN = (size_t)1 << 38;
+
+static char *arena;
+static size_t part_used[PARTS];
 static void *allocations;
 static Usage usage[MEMORY_KINDS];
 
