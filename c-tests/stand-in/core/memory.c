@@ -8,15 +8,15 @@
 #include <sys/mman.h>
 
 enum { PAGE = 4096, ALIGNMENT = 256, RED_ZONE = 256, RED = 0xFD, JUNK_AT_ENDS = 2 << 20 };
+static const size_t MOST_HOST_BYTES = (size_t)128 << 30;
 enum { RESERVE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
 // Each device has a part of the arena, and host-visible memory the last. A part starts with a margin,
 // because a kernel's argument for the section a[k:n] points below its allocation.
 enum { PARTS = MAX_DEVICES + 1 };
-static const size_t PART_BYTES = (size_t)1 << 41, MARGIN = (size_t)1 << 38;
 
 static char *arena;
-static size_t part_used[PARTS];
+static size_t part_bytes = (size_t)1 << 40, part_used[PARTS];
 static void *allocations;
 static Usage usage[MEMORY_KINDS];
 
@@ -47,7 +47,7 @@ bool memory_is_on_device(const Allocation *allocation) {
 Usage memory_usage(MemoryKind kind) { return usage[kind]; }
 
 static bool in_arena(const void *address) {
-  return (const char *)address >= arena && (const char *)address < arena_next;
+  return arena && (uintptr_t)address - (uintptr_t)arena < PARTS * part_bytes;
 }
 
 bool memory_is_pageable(const void *address) {
@@ -77,20 +77,25 @@ void memory_forget(Allocation *allocation) {
   free(allocation);
 }
 
+// Valgrind and limits on address space allow less than we would like.
+static void reserve_arena(void) {
+  while ((arena = mmap(NULL, PARTS * part_bytes, PROT_NONE, RESERVE, -1, 0)) == MAP_FAILED)
+    if ((part_bytes /= 2) < 16 * PAGE) violation("cannot reserve address space: %m");
+}
+
 // A block of a page or more has its pages to itself, so that freeing can take them away. Device
 // blocks get the alignment that drivers promise and no more.
-static char *carve(MemoryKind kind, size_t size) {
-  if (!arena) {
-    arena = arena_next = mmap(NULL, ARENA_BYTES, PROT_NONE, RESERVE, -1, 0);
-    if (arena == MAP_FAILED) violation("cannot reserve address space: %m");
-  }
+static char *carve(MemoryKind kind, size_t part, size_t size) {
+  if (!arena) reserve_arena();
+  char *part_start = arena + part * part_bytes, *first = part_start + part_bytes / 8;
+  if (size > part_bytes) return NULL;
   bool own_pages = size >= PAGE || kind == PINNED;
-  char *start = round_up(arena_next, own_pages ? PAGE : 2 * ALIGNMENT);
+  char *start = round_up(first + part_used[part], own_pages ? PAGE : 2 * ALIGNMENT);
   if (kind != PINNED) start += ALIGNMENT;
   char *end = round_up(start + size + RED_ZONE, own_pages ? PAGE : ALIGNMENT);
   char *first_page = round_down(start, PAGE);
-  if (end > arena + ARENA_BYTES || mprotect(first_page, end - first_page, PROT_READ | PROT_WRITE)) return NULL;
-  arena_next = end;
+  if (end > part_start + part_bytes || mprotect(first_page, end - first_page, PROT_READ | PROT_WRITE)) return NULL;
+  part_used[part] = end - first;
   size_t junk = MIN(size, JUNK_AT_ENDS); // touching all of a large block would take too long
   memset(start, JUNK, junk);
   memset(start + size - junk, JUNK, junk);
@@ -112,8 +117,8 @@ Status memory_allocate(MemoryKind kind, void *address_out, size_t size) {
   Context *context = context_in_use();
   call_detail("device=%d bytes=%zu", context->device->number, size);
   if (!size) return INVALID_VALUE;
-  size_t room = kind == DEVICE ? settings.memory - context->device->bytes_in_use : ARENA_BYTES / 64;
-  char *start = size <= room ? carve(kind, size) : NULL;
+  size_t room = kind == DEVICE ? settings.memory - context->device->bytes_in_use : MOST_HOST_BYTES;
+  char *start = size <= room ? carve(kind, kind == DEVICE ? context->device->number : MAX_DEVICES, size) : NULL;
   if (!start) return OUT_OF_MEMORY;
   memory_adopt(kind, start, size, context);
   call_detail("address=%p", start);
