@@ -178,7 +178,8 @@ fn offload_from_exit_handlers_and_destructors_is_recorded() {
 fn the_profile_survives_a_fatal_error_or_signal() {
     for (name, ended_by, signal, unfinished) in [
         ("fatal_error", EndedBy::FatalError, libc::SIGABRT, 1),
-        ("abort_in_kernel", EndedBy::Signal(libc::SIGABRT), libc::SIGABRT, 1),
+        ("trap_in_kernel", EndedBy::Signal(libc::SIGILL), libc::SIGILL, 1),
+        ("aborts", EndedBy::Signal(libc::SIGABRT), libc::SIGABRT, 0),
         ("terminated", EndedBy::Signal(libc::SIGTERM), libc::SIGTERM, 0),
     ] {
         let (outcome, process) = record(case(name).through(["prlimit", "--core=0"]));
@@ -272,7 +273,8 @@ fn a_bad_output_is_refused_before_the_run_or_costs_only_a_warning() {
 
 #[test]
 fn a_name_cannot_drive_the_terminal() {
-    let outcome = under_ferry_profile(&source().build(), "markup_in_names", &["--all"]).succeeds();
+    let program = source().flags(["-DWITH_MARKUP"]).build();
+    let outcome = under_ferry_profile(&program, "markup_in_names", &["--all"]).succeeds();
     outcome.assert(outcome.check_stderr(&["&amp;\u{fffd}[2J<!--.c:7", "sizeof \"<b>\""]));
     assert!(!outcome.stderr.contains('\x1b'));
 }

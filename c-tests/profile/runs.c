@@ -108,9 +108,14 @@ COLD_CASE(fatal_error) {
   cells[4]++;
 }
 
-COLD_CASE(abort_in_kernel) {
+COLD_CASE(trap_in_kernel) {
   increment(3);
 #pragma omp target
+  __builtin_trap();
+}
+
+COLD_CASE(aborts) {
+  increment(3);
   abort();
 }
 
@@ -152,6 +157,8 @@ COLD_CASE(reloads) {
   }
 }
 
+// Only on request, because ptxas cannot parse such a file name.
+#ifdef WITH_MARKUP
 COLD_CASE(markup_in_names) {
   int low = 0, high = 1;
 #line 7 "</script><img src=x onerror=\"document.title='run'\">&amp;\033[2J<!--.c"
@@ -160,4 +167,5 @@ COLD_CASE(markup_in_names) {
   CHECK_EQ(cells[4], 1);
   CHECK_OFFLOADED(0);
 }
+#endif
 #endif
