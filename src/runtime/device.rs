@@ -54,7 +54,7 @@ impl Device {
             table: Table::default(),
             pool: Pool::new(idle_limit, config.largest_pooled.unwrap_or(usize::MAX)),
             lanes: Lanes::new(!is_cpu),
-            workers: Workers::new(format!("ferry-device-{number}")),
+            workers: Workers::default(),
             user_blocks: UserBlocks::default(),
             deferral: (config.defer_waits && !is_cpu).then(|| Arc::new(Deferral::new(backend.clone()))),
             backend,

@@ -21,8 +21,8 @@ struct State {
     unfinished: usize,
 }
 
+#[derive(Default)]
 pub struct Workers {
-    name: String,
     state: Mutex<State>,
     has_job: Condvar,
     is_idle: Condvar,
@@ -30,11 +30,6 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(name: String) -> Self {
-        let (state, has_job, is_idle, regions) = Default::default();
-        Self { name, state, has_job, is_idle, regions }
-    }
-
     /// If the system has no thread to give, the job runs on the caller.
     pub fn run(&'static self, job: Job) {
         let mut state = sync::lock(&self.state);
@@ -44,7 +39,7 @@ impl Workers {
         state.threads += usize::from(needs_thread);
         drop(state);
         self.has_job.notify_one();
-        if needs_thread && sys::spawn_service(self.name.clone(), || self.serve(true)).is_err() {
+        if needs_thread && !sys::spawn_service(|| self.serve(true)) {
             sync::lock(&self.state).threads -= 1;
             self.serve(false);
         }

@@ -4,7 +4,6 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
 use crate::address::HostAddr;
@@ -53,22 +52,42 @@ impl LoadedObject {
     }
 }
 
+type Work = Box<dyn FnOnce() + Send>;
+
+extern "C" fn serve(work: *mut c_void) -> *mut c_void {
+    // SAFETY: `spawn_service` gave up this box to us, and the name is short enough and ends with a zero.
+    unsafe {
+        libc::pthread_setname_np(libc::pthread_self(), c"ferry-worker".as_ptr());
+        Box::from_raw(work.cast::<Work>())();
+    }
+    std::ptr::null_mut()
+}
+
 /// Starts a thread that takes none of the program's signals, and aborts the process if it panics.
-pub fn spawn_service(name: String, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: both sets are written before they are read. A thread inherits its creator's mask.
+/// Returns false if the system refuses.
+///
+/// The standard library's threads wait for the loader's lock as they start, which a library
+/// constructor that is waiting for this thread would hold.
+pub fn spawn_service(work: impl FnOnce() + Send + 'static) -> bool {
+    let work = Box::into_raw(Box::new(Box::new(work) as Work));
+    let (mut blocked, mut before, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each of the three is written before it is read, and `work` has one owner either way.
     unsafe {
         libc::sigfillset(blocked.as_mut_ptr());
         for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
             libc::sigdelset(blocked.as_mut_ptr(), fault);
         }
+        // A thread inherits its creator's mask.
         libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
+        let has_started = libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), serve, work.cast()) == 0;
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        if has_started {
+            libc::pthread_detach(thread.assume_init());
+        } else {
+            drop(Box::from_raw(work));
+        }
+        has_started
     }
-    let guarded = || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort());
-    let spawned = std::thread::Builder::new().name(name).spawn(guarded);
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    spawned.map(drop)
 }
 
 /// The lowest address of the calling thread's stack.
