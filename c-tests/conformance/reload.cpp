@@ -55,6 +55,8 @@ static void *open_and_use() {
 CASE(each_load_starts_afresh_and_leaves_nothing) {
   for (int lap = 0; lap < 10; lap++)
     dlclose(open_and_use());
+  // A device lets go of a closed library at its next construct, outside the loader's lock.
+  CHECK(runs_on_device(0));
 }
 
 COLD_CASE(devices_first_used_after_a_close_work) {
