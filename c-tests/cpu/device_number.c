@@ -39,7 +39,7 @@ static void check_device(int device) {
 #pragma omp target parallel num_threads(3) device(device) map(tasks)
 #pragma omp masked
   for (int i = 0; i < 200; i++) {
-#pragma omp task
+#pragma omp task firstprivate(device)
     {
       usleep(50);
       expect_device(device);

@@ -33,7 +33,7 @@ pub struct Place {
     pub base_level: i16,
     pub base_active_level: i16,
     depth: u16,
-    /// libomp holds this thread to a thread limit of the host's.
+    /// This thread is under a thread limit or a `teams` construct of the host's.
     pub confined: bool,
     /// A reduction here may write to a variable that another team is writing to.
     pub reduces_across_teams: bool,

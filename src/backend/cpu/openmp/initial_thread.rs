@@ -97,8 +97,8 @@ fn set_up(frame: &Frame) {
     });
     // A host `teams` region leaves the level at 0, but shows as an active root or in the thread limit.
     let found = Controls::of_this_thread();
-    let outside_constructs = (omp.level)() == 0 && (omp.root_is_active)(&NOWHERE) == 0;
-    if outside_constructs && found == wanted && !frame.program().needs.own_team {
+    let root_is_active = (omp.root_is_active)(&NOWHERE) != 0;
+    if (omp.level)() == 0 && !root_is_active && found == wanted && !frame.program().needs.own_team {
         return frame.setup.set(Setup::Ready);
     }
 
@@ -109,9 +109,11 @@ fn set_up(frame: &Frame) {
     wanted.max_active_levels = wanted.max_active_levels.saturating_add(active_level);
     wanted.give_to_this_thread();
     let limit_is_shared = active_level > 0 && found.thread_limit.cast_unsigned() < MAX_LEAGUE_THREADS;
+    // There libomp would give a new region the very threads that it holds for the host's team.
+    let in_host_teams = root_is_active && active_level == 0;
     frame.update_place(|place| {
         (place.base_level, place.base_active_level) = ((omp.level)() as i16, active_level as i16);
-        place.confined = limit_is_shared || found.thread_limit != initial.thread_limit;
+        place.confined = in_host_teams || limit_is_shared || found.thread_limit != initial.thread_limit;
     });
 }
 

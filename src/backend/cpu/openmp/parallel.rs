@@ -80,7 +80,7 @@ impl Region<'_> {
         self.fork(threads, (member as *const ()).expose_provenance(), &header);
     }
 
-    /// A new thread is the only way out of a thread limit in libomp.
+    /// In libomp only a new thread is free of the host's thread limit and teams.
     #[cold]
     fn fork_from_new_thread(&self, mut place: Place, threads: Option<u32>) {
         let omp = libomp();
