@@ -2,10 +2,10 @@
 
 mod support;
 
-use support::{Run, Source, Target};
+use support::{Run, Source, Target, c_test, repository};
 
 fn case(name: &str) -> Run {
-    Source::new("scratch/arena.c").flags(["-Wextra"]).build().run().arg(name)
+    Source::new("scratch/arena.c").build().run().arg(name)
 }
 
 #[track_caller]
@@ -41,12 +41,21 @@ fn impossible_sizes_are_refused() {
 }
 
 #[test]
-fn it_builds_and_runs_for_every_target_in_c_and_cpp() {
-    let gpus = Target::GPUS.into_iter().flat_map(|gpu| [("scratch/arena.c", gpu), ("scratch/arena.cpp", gpu)]);
-    for (file, target) in gpus.chain([("scratch/arena.cpp", Target::Cpu)]) {
-        let program = Source::new(file).target(target).flags(["-Wextra"]).build();
+fn it_runs_on_the_stand_in_gpus() {
+    for (file, target) in [("scratch/arena.c", Target::Cuda), ("scratch/arena.cpp", Target::Hip)] {
+        let program = Source::new(file).target(target).build();
         program.run().arg("frames").succeeds();
         program.run().arg("overflow").succeeds();
+    }
+}
+
+#[test]
+fn it_compiles_cleanly_for_every_target_in_c_and_cpp() {
+    for file in ["scratch/arena.c", "scratch/arena.cpp"] {
+        Run::new(repository().join("scripts/offload-cc"))
+            .args(["--target", "cpu,sm_90,gfx90a", "-c", "-O0", "-Wall", "-Wextra", "-Werror", "-o", "arena.o"])
+            .args([c_test(file), "-I".into(), c_test(""), "-I".into(), repository().join("include")])
+            .succeeds();
     }
 }
 

@@ -1,24 +1,20 @@
 //! `ferry devices`, and the list of devices that `ferry doctor` judges.
 
-use std::sync::Arc;
-
 use omptarget::address::Bytes;
-use omptarget::backend::{Backend, Description, cpu, gpu};
-use omptarget::config::{Config, DeviceKind};
+use omptarget::backend::Description;
+use omptarget::config::{Config, DeviceChoice, DeviceKind, Offload};
+use omptarget::runtime::choice::{Choice, choose};
 
-use crate::failure::{Result, print};
+use crate::failure::{Result, conclude, print};
 use crate::settings;
 
 pub fn run() -> Result<()> {
     let config = settings::current()?;
-    let mut text = String::new();
-    for kind in DeviceKind::ALL {
-        match of_kind(kind, &config) {
-            Ok(devices) => text.extend(devices.iter().map(|device| line(device.description()))),
-            Err(reason) => text += &format!("{kind:<7} none: {reason}\n"),
-        }
-    }
-    print(text)
+    let (machine, choice) = (everything(&config), choose(&config, &[], false));
+    let mut text: String = machine.devices.iter().map(|device| line(device.description())).collect();
+    text.extend(machine.absent.iter().map(|(kind, reason)| format!("{kind:<7} none: {reason}\n")));
+    print(text + &format!("\nA program with code for all of them gets {}.\n", numbering(&config, &choice)))?;
+    conclude(&choice.warnings, &choice.errors)
 }
 
 fn line(device: &Description) -> String {
@@ -31,11 +27,19 @@ pub fn label(device: &Description) -> String {
     format!("{}:{}", device.kind, device.index)
 }
 
-/// All that the machine has, whatever `FERRY_DEVICES` says, or why it has none.
-pub fn of_kind(kind: DeviceKind, config: &Config) -> std::result::Result<Vec<Arc<dyn Backend>>, String> {
-    match kind {
-        DeviceKind::Cpu if config.cpu_devices == 0 => Err("FERRY_CPU_DEVICES is 0".into()),
-        DeviceKind::Cpu => Ok(cpu::devices(config)),
-        DeviceKind::Cuda | DeviceKind::Hip => gpu::devices(kind, config),
+/// All the devices that the machine has, whichever of them the settings choose.
+pub fn everything(config: &Config) -> Choice {
+    let devices = DeviceChoice { listed: DeviceKind::ALL.map(|kind| (kind, None)).into(), per_rank: false };
+    choose(&Config { devices, offload: Offload::Default, ..config.clone() }, &[], false)
+}
+
+/// The chosen devices with their OpenMP numbers, in words.
+pub fn numbering(config: &Config, choice: &Choice) -> String {
+    let labels: Vec<_> = choice.devices.iter().map(|device| label(device.description())).collect();
+    match labels.len() {
+        0 if config.offload == Offload::Disabled => "no device, because OMP_TARGET_OFFLOAD is disabled".into(),
+        0 => "no device".into(),
+        1 => format!("{} as device 0", labels[0]),
+        count => format!("{} as devices 0 to {}", labels.join(", "), count - 1),
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use omptarget::error::say;
+
 #[derive(Debug)]
 pub struct Failure {
     pub message: String,
@@ -19,9 +21,17 @@ impl Failure {
 
     /// Prints the message and gives the status to end with.
     pub fn report(self) -> ExitCode {
-        omptarget::error::say("error", self.message);
+        say("error", self.message);
         self.status.into()
     }
+}
+
+/// Tells the user all of these, and fails if there is an error among them.
+pub fn conclude(warnings: &[String], errors: &[String]) -> Result<()> {
+    warnings.iter().for_each(|warning| say("warning", warning));
+    let Some((last, others)) = errors.split_last() else { return Ok(()) };
+    others.iter().for_each(|error| say("error", error));
+    Err(Failure::new(last))
 }
 
 /// Writes a command's result to stdout. A reader that has seen enough, such as `head`, is no failure.

@@ -3,9 +3,8 @@
 use std::env;
 
 use omptarget::config::{Config, SETTINGS, Setting};
-use omptarget::error::say;
 
-use crate::failure::{Failure, Result, print};
+use crate::failure::{Result, conclude, print};
 
 pub fn run() -> Result<()> {
     print(SETTINGS.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
@@ -14,11 +13,8 @@ pub fn run() -> Result<()> {
 
 /// The settings that a program started from here would get.
 pub fn current() -> Result<Config> {
-    let mut loaded = Config::from_environment();
-    loaded.warnings.iter().for_each(|warning| say("warning", warning));
-    let last = loaded.errors.pop();
-    loaded.errors.iter().for_each(|error| say("error", error));
-    last.map_or(Ok(loaded.config), |error| Err(Failure::new(error)))
+    let loaded = Config::from_environment();
+    conclude(&loaded.warnings, &loaded.errors).map(|()| loaded.config)
 }
 
 fn describe(setting: &Setting) -> String {

@@ -10,10 +10,11 @@ use std::{env, fs};
 
 use omptarget::address::Bytes;
 use omptarget::backend::Backend;
-use omptarget::config::{Config, DeviceKind};
+use omptarget::config::Config;
 use omptarget::image::{self, Image};
+use omptarget::runtime::choice::choose;
 
-use crate::failure::{Failure, Result, print};
+use crate::failure::{Failure, Result, conclude, print};
 use crate::layout::{self, LIBRARY, Layout};
 use crate::{devices, settings};
 use binary::Binary;
@@ -30,6 +31,7 @@ pub struct Arguments {
 #[derive(Default)]
 struct Report {
     text: String,
+    warnings: Vec<String>,
     /// What would stop the program, each with its cure.
     problems: Vec<String>,
 }
@@ -45,13 +47,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
     for (part, bytes) in parts.iter().zip(&contents) {
         let own = image::in_file(bytes).map_err(|error| about(part, error))?;
         report.describe(part, &own, &ours);
-        images.extend(own);
+        images.push(own);
     }
     if !parts.is_empty() {
-        report.judge_devices(&config, &images);
+        report.survey(&config, &images.concat());
+        report.choose_devices(&config, &parts, &images);
     }
     print(&report.text)?;
-    if report.problems.is_empty() { Ok(()) } else { Err(Failure::new(report.problems.join("\n  and: "))) }
+    conclude(&report.warnings, &report.problems)
 }
 
 fn about(part: &Binary, error: impl Display) -> Failure {
@@ -126,14 +129,29 @@ impl Report {
         }
     }
 
-    fn judge_devices(&mut self, config: &Config, images: &[Image<'_>]) {
+    fn survey(&mut self, config: &Config, images: &[Image<'_>]) {
         self.text += "devices\n";
-        for kind in DeviceKind::ALL {
-            match devices::of_kind(kind, config) {
-                Ok(found) => found.iter().for_each(|device| self.judge(&**device, images)),
-                Err(reason) => self.line(kind, format_args!("none: {reason}")),
+        let machine = devices::everything(config);
+        machine.devices.iter().for_each(|device| self.judge(&**device, images));
+        machine.absent.iter().for_each(|(kind, reason)| self.line(kind, format_args!("none: {reason}")));
+    }
+
+    /// As the runtime would. Every part must be able to run on one of them.
+    fn choose_devices(&mut self, config: &Config, parts: &[Binary], images: &[Vec<Image<'_>>]) {
+        let choice = choose(config, &images.concat(), false);
+        self.text += &format!("The program gets {}.\n", devices::numbering(config, &choice));
+        let runs = |image| choice.devices.iter().any(|device| device.suitability(image).is_ok());
+        for (part, own) in parts.iter().zip(images) {
+            if !own.is_empty() && !own.iter().any(runs) {
+                self.problems.push(format!(
+                    "{} would not offload: build it for one of the devices above, or change the settings that \
+                     keep it from them",
+                    part.path.display()
+                ));
             }
         }
+        self.warnings.extend(choice.warnings);
+        self.problems.extend(choice.errors);
     }
 
     fn judge(&mut self, device: &dyn Backend, images: &[Image<'_>]) {
