@@ -206,6 +206,12 @@ proptest! {
 }
 
 #[test]
+fn a_chain_of_overlapping_uploads_may_outgrow_staging() {
+    let uploads = [(0, 0), (20, 3), (32, 1)].map(|(to, from)| Operation::Upload { to, from, len: 25 });
+    run(&*GPUS[0], 600_001, false, &uploads);
+}
+
+#[test]
 fn downloads_that_outgrow_staging_are_finished_by_polling_alone() {
     let gpu = &GPUS[0];
     let (mut queue, len) = (gpu.queue().unwrap(), 70 << 20);

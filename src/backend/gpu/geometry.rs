@@ -163,6 +163,13 @@ mod tests {
     }
 
     #[test]
+    fn without_reuse_a_loop_gets_all_its_blocks_and_no_loop_gets_the_default() {
+        let config = Config { reuse_blocks_for_high_trip_count: false, ..config() };
+        assert_eq!(launch(&H100, Mode::Spmd, [0, 0], 1_000_000, &config), Some((7813, 128)));
+        assert_eq!(launch(&H100, Mode::Spmd, [0, 0], 0, &config), Some((3200, 128)));
+    }
+
+    #[test]
     fn an_amd_grid_stays_within_32_bits() {
         let amd = Shape { default_threads: 256, max_threads_in_grid: u32::MAX.into(), ..H100 };
         assert_eq!(launch(&amd, Mode::Spmd, [1 << 30, 0], 0, &config()), Some(((1 << 24) - 1, 256)));

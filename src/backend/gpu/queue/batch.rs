@@ -1,8 +1,7 @@
 //! Plans how a set of copies in one direction travels as few driver calls. It touches no memory.
 //!
 //! Pieces that lie close together on the device form a run, which is one copy to or from staging.
-//! A batch is bounded in bytes and in pieces, so any number of copies costs n log n time and a fixed
-//! amount of staging.
+//! Planning costs n log n time for n pieces.
 
 use std::ops::Range;
 
@@ -10,12 +9,11 @@ use super::staging::{LARGE_SEGMENT, SEGMENT};
 use crate::backend::Transfer;
 
 /// Bridging a gap of this size costs less than the few microseconds of another call.
-const MAX_GAP: usize = 4 << 10;
+pub const MAX_GAP: usize = 4 << 10;
 /// One run is on the link while the next is being staged, so runs are kept below a segment.
 const MAX_RUN: usize = SEGMENT / 2;
 /// From this size the host's side of a copy is shared among cores, which needs large pieces.
 const SHARED_COPY: usize = 8 << 20;
-const MAX_PIECES: usize = 32 << 10;
 /// Each run starts on a cache line of its own.
 pub const RUN_ALIGNMENT: usize = 64;
 
@@ -32,13 +30,22 @@ pub fn cut(mut rest: Transfer) -> impl Iterator<Item = Transfer> {
 #[derive(Clone, Copy)]
 pub struct Piece {
     pub transfer: Transfer,
-    /// Its offset in staging, once laid out.
-    pub staged: usize,
+    /// The host address is an offset into the queue's own bytes.
+    pub is_literal: bool,
+    /// Where it lies when the runs are packed one after another.
+    pub packed: usize,
+}
+
+impl Piece {
+    pub fn device(&self) -> Range<usize> {
+        self.transfer.device.0..self.transfer.device.0 + self.transfer.len
+    }
 }
 
 pub struct Run {
     pub device: Range<usize>,
-    pub staged: usize,
+    /// Where it starts when the runs are packed one after another.
+    pub packed: usize,
     members: Range<usize>,
 }
 
@@ -47,12 +54,8 @@ pub struct Batch {
     /// In the order given.
     pieces: Vec<Piece>,
     /// Indices of pieces, grouped by run.
-    order: Vec<u32>,
+    order: Vec<usize>,
     runs: Vec<Run>,
-    /// The most staging that the pieces can need with no gap bridged.
-    bytes: usize,
-    /// Staging set aside for gaps.
-    slack: usize,
 }
 
 impl Batch {
@@ -64,63 +67,49 @@ impl Batch {
         self.pieces.clear();
         self.order.clear();
         self.runs.clear();
-        (self.bytes, self.slack) = (0, 0);
     }
 
-    /// Adds a piece from [`cut`], unless the batch is full. An empty batch takes any.
-    pub fn try_push(&mut self, transfer: Transfer) -> bool {
-        let (bytes, slack) = (transfer.len.next_multiple_of(RUN_ALIGNMENT), transfer.len.min(MAX_GAP));
-        let fits = self.bytes + bytes + self.slack + slack <= SEGMENT && self.pieces.len() < MAX_PIECES;
-        if !fits && !self.is_empty() {
-            return false;
-        }
-        self.pieces.push(Piece { transfer, staged: 0 });
-        (self.bytes, self.slack) = (self.bytes + bytes, self.slack + slack);
-        true
+    pub fn push(&mut self, transfer: Transfer, is_literal: bool) {
+        self.pieces.push(Piece { transfer, is_literal, packed: 0 });
     }
 
-    /// Forms the runs and returns the staging they need. `allocation_end` gives the end of the driver
-    /// allocation around an address, if known; `may_cross` says whether a copy may cover a gap.
-    pub fn lay_out(
+    /// Pieces that overlap always share a run. Others do if they lie in one driver allocation, whose
+    /// end `allocation_end` gives where it is known, and `may_cross` allows the gap between them.
+    pub fn form_runs(
         &mut self,
         allocation_end: impl Fn(usize) -> Option<usize>,
-        may_cross: impl Fn(Range<usize>) -> bool,
-    ) -> usize {
-        let Self { pieces, order, runs, .. } = self;
-        order.extend(0..pieces.len() as u32);
-        order.sort_unstable_by_key(|&index| pieces[index as usize].transfer.device);
-        let mut spare = SEGMENT.saturating_sub(self.bytes);
+        mut may_cross: impl FnMut(Range<usize>) -> bool,
+    ) {
+        let Self { pieces, order, runs } = self;
+        order.extend(0..pieces.len());
+        order.sort_unstable_by_key(|&index| pieces[index].transfer.device);
         // Addresses only rise, so one answer serves until a run starts beyond it.
         let mut limit = 0;
         for (position, &index) in order.iter().enumerate() {
-            let piece = &mut pieces[index as usize];
-            let (start, end) = (piece.transfer.device.0, piece.transfer.device.0 + piece.transfer.len);
+            let Range { start, end } = pieces[index].device();
             let joins = runs.last().is_some_and(|Run { device: run, .. }| {
                 let Some(gap) = start.checked_sub(run.end) else { return true };
-                if gap > MAX_GAP.min(spare) || end - run.start > MAX_RUN {
+                if gap > MAX_GAP || end - run.start > MAX_RUN {
                     return false;
                 }
                 if limit <= run.start {
                     limit = allocation_end(run.start).unwrap_or(0);
                 }
-                let joins = end <= limit && (gap == 0 || may_cross(run.end..start));
-                spare -= if joins { gap } else { 0 };
-                joins
+                end <= limit && (gap == 0 || may_cross(run.end..start))
             });
             if !joins {
-                runs.push(Run { device: start..end, staged: staging_used(runs), members: position..position });
+                runs.push(Run { device: start..end, packed: packed_bytes(runs), members: position..position });
             }
             let run = runs.last_mut().expect("one was just joined or begun");
             (run.device.end, run.members.end) = (run.device.end.max(end), position + 1);
-            piece.staged = run.staged + (start - run.device.start);
+            pieces[index].packed = run.packed + (start - run.device.start);
         }
         // Where pieces overlap the later one must win.
         runs.iter().for_each(|run| order[run.members.clone()].sort_unstable());
-        staging_used(runs)
     }
 
-    pub fn staging_bytes(&self) -> usize {
-        staging_used(&self.runs)
+    pub fn packed_bytes(&self) -> usize {
+        packed_bytes(&self.runs)
     }
 
     pub fn runs(&self) -> &[Run] {
@@ -134,12 +123,12 @@ impl Batch {
 
     /// In the order given.
     pub fn pieces_of(&self, run: &Run) -> impl Iterator<Item = &Piece> {
-        self.order[run.members.clone()].iter().map(|&index| &self.pieces[index as usize])
+        self.order[run.members.clone()].iter().map(|&index| &self.pieces[index])
     }
 }
 
-fn staging_used(runs: &[Run]) -> usize {
-    runs.last().map_or(0, |run| (run.staged + run.device.len()).next_multiple_of(RUN_ALIGNMENT))
+fn packed_bytes(runs: &[Run]) -> usize {
+    runs.last().map_or(0, |run| (run.packed + run.device.len()).next_multiple_of(RUN_ALIGNMENT))
 }
 
 #[cfg(test)]
@@ -167,20 +156,20 @@ mod tests {
             let (mut batch, mut expected) = (Batch::default(), vec![None; 4 * ALLOCATION]);
             for (number, (start, len)) in places.into_iter().enumerate() {
                 let len = len.min(ALLOCATION - start % ALLOCATION);
-                let numbered = Transfer { host: HostAddr(number), ..piece(start, len) };
-                prop_assert!(batch.try_push(numbered));
+                batch.push(Transfer { host: HostAddr(number), ..piece(start, len) }, false);
                 expected[start..start + len].fill(Some(number));
             }
             let end_of = |address: usize| (address + 1).next_multiple_of(ALLOCATION);
-            let mut staging = vec![None; batch.lay_out(|address| Some(end_of(address)), |gap| gap.end <= fresh)];
+            batch.form_runs(|address| Some(end_of(address)), |gap| gap.end <= fresh);
+            let mut staging = vec![None; batch.packed_bytes()];
             let mut device = vec![None; expected.len()];
             for run in batch.runs() {
                 prop_assert!(run.device.end <= end_of(run.device.start));
                 prop_assert!(run.device.clone().all(|at| expected[at].is_some() || at < fresh));
-                for Piece { transfer, staged } in batch.pieces_of(run) {
-                    staging[*staged..][..transfer.len].fill(Some(transfer.host.0));
+                for Piece { transfer, packed, .. } in batch.pieces_of(run) {
+                    staging[*packed..][..transfer.len].fill(Some(transfer.host.0));
                 }
-                device[run.device.clone()].copy_from_slice(&staging[run.staged..][..run.device.len()]);
+                device[run.device.clone()].copy_from_slice(&staging[run.packed..][..run.device.len()]);
             }
             prop_assert_eq!(device, expected);
         }
@@ -189,17 +178,9 @@ mod tests {
     #[test]
     fn neighbours_in_memory_of_unknown_bounds_stay_apart() {
         let mut batch = Batch::default();
-        assert!([piece(0, 8), piece(8, 8), piece(12, 8)].into_iter().all(|piece| batch.try_push(piece)));
-        batch.lay_out(|_| None, |_| true);
+        [piece(0, 8), piece(8, 8), piece(12, 8)].into_iter().for_each(|piece| batch.push(piece, false));
+        batch.form_runs(|_| None, |_| true);
         assert_eq!(batch.runs().iter().map(|run| run.device.clone()).collect::<Vec<_>>(), [0..8, 8..20]);
-    }
-
-    #[test]
-    fn a_full_batch_fits_a_segment_however_wide_its_gaps() {
-        let mut batch = Batch::default();
-        let count = (0..).take_while(|index| batch.try_push(piece(index * MAX_GAP, 8))).count();
-        assert_eq!(count, MAX_PIECES);
-        assert!(batch.lay_out(|_| Some(usize::MAX), |_| true) <= SEGMENT);
     }
 
     #[test]

@@ -95,16 +95,6 @@ impl State {
         !(transfers.stream.is_busy || transfers.has_gathered_uploads() || transfers.has_downloads() || self.is_shared)
     }
 
-    fn write(&mut self, gpu: &Arc<Gpu>, mut to: DeviceAddr, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            match self.transfers.try_write(to, bytes) {
-                0 => self.transfers.send_uploads(&gpu.enter()?)?,
-                taken => (to, bytes) = (to + taken, &bytes[taken..]),
-            }
-        }
-        Ok(())
-    }
-
     /// Sends the gathered uploads ahead of other work that will write `bytes`.
     fn before_writing(&mut self, current: &Current<'_>, bytes: std::ops::Range<usize>) -> Result<()> {
         self.transfers.send_uploads(current)?;
@@ -124,7 +114,7 @@ impl State {
             *slot = NO_LAUNCH_ENVIRONMENT;
             if let Some(environment) = self.scratch.prepare(&current, &kernel.environment, plan)? {
                 *slot = environment.address.0 as u64;
-                self.write(gpu, environment.address, &environment.to_write.unwrap_or_default())?;
+                self.transfers.write(environment.address, &environment.to_write);
             }
         }
         self.transfers.send(&current, Patience::Wait)?;
@@ -193,17 +183,16 @@ impl Queue for GpuQueue {
             if !gpu.config.defer_waits && pinned::can_go_direct(gpu, transfer)? {
                 return state.transfers.upload_direct(&gpu.enter()?, transfer);
             }
-            for piece in batch::cut(transfer) {
-                while !state.transfers.try_upload(piece) {
-                    state.transfers.send_uploads(&gpu.enter()?)?;
-                }
-            }
+            state.transfers.upload(transfer);
             Ok(())
         })
     }
 
     fn write(&mut self, to: DeviceAddr, bytes: &[u8]) -> Result<()> {
-        self.after_downloads(|state, gpu| state.write(gpu, to, bytes))
+        self.after_downloads(|state, _| {
+            state.transfers.write(to, bytes);
+            Ok(())
+        })
     }
 
     fn download(&mut self, transfer: Transfer) -> Result<()> {

@@ -23,10 +23,10 @@ pub struct Scratch {
     outgrown: Vec<Resource>,
 }
 
-/// A launch environment's place, and what the caller must first write there.
+/// A launch environment's place, and what the caller must first write there: often nothing.
 pub struct Prepared {
     pub address: DeviceAddr,
-    pub to_write: Option<LaunchEnvironment>,
+    pub to_write: LaunchEnvironment,
 }
 
 impl Scratch {
@@ -52,7 +52,7 @@ impl Scratch {
             plan.shared,
             place(reduction, fallback),
         );
-        let to_write = (self.contents.as_ref() != Some(&wanted)).then(|| wanted.clone());
+        let to_write = if self.contents.as_ref() == Some(&wanted) { LaunchEnvironment::new() } else { wanted.clone() };
         // Clang 23's device runtime is not known to reset its counter.
         self.contents = (!is_per_team || reduction == 0).then_some(wanted);
         Ok(Some(Prepared { address: DeviceAddr(address), to_write }))

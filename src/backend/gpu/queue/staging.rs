@@ -5,6 +5,7 @@
 //! of each segment's copies, and the segment is reused once it has passed. So the host fills or
 //! empties one segment while the GPU works on the others.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::batch::RUN_ALIGNMENT;
@@ -78,6 +79,11 @@ impl Staging {
         Ok(open.memory.as_ref().map(|memory| memory.handle + open.used - len))
     }
 
+    /// Like [`Self::reserve`], for a caller that waits.
+    pub fn wait_for_room(&mut self, current: &Current<'_>, stream: Handle, len: usize) -> Result<usize> {
+        Ok(self.reserve(current, stream, len, Patience::Wait)?.expect("waiting makes room"))
+    }
+
     fn move_on(&mut self, current: &Current<'_>, stream: Handle, patience: Patience) -> Result<bool> {
         let next = (self.open + 1) % SEGMENTS;
         let is_next_taken = self.segments[next].used > 0;
@@ -134,6 +140,8 @@ impl Staging {
     /// The stream is idle.
     pub fn empty_all(&mut self) {
         (1..=SEGMENTS).for_each(|ahead| self.empty((self.open + ahead) % SEGMENTS));
+        // The next construct starts in the largest segment, so that it seldom has to move on.
+        self.segments.sort_unstable_by_key(|segment| Reverse(segment.capacity));
         self.open = 0;
     }
 }

@@ -1,23 +1,21 @@
 //! Copies between the host and a GPU: gathered, staged and put on the stream.
 //!
-//! Uploads gather until something must follow them. Downloads gather until the queue is submitted,
-//! and go out as staging allows, so a caller that polls is never blocked. Gathered uploads
-//! always go before gathered downloads; the queue gives no upload while a download is unfinished.
+//! Uploads gather until something must follow them, so the pointers attached at the end of a deep
+//! copy still travel inside their structures. Downloads gather until the queue is submitted, and go
+//! out as staging allows, so a caller that polls is never blocked. Gathered uploads go before gathered
+//! downloads; the queue gives no upload while a download is unfinished.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::batch::{self, Batch};
+use super::batch::{self, Batch, MAX_GAP, RUN_ALIGNMENT};
 use super::fresh::Fresh;
-use super::staging::{Patience, SEGMENT, Staging};
+use super::staging::{LARGE_SEGMENT, Patience, SEGMENT, Staging};
 use super::stream::{Direction, Stream};
 use crate::address::{DeviceAddr, HostAddr};
 use crate::backend::cpu::copy;
 use crate::backend::gpu::context::Current;
 use crate::backend::{Result, Rows, Transfer};
-
-/// Room for the bytes of gathered `write`s.
-const LITERAL_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 enum Download {
@@ -31,7 +29,7 @@ pub struct Transfers {
     pub fresh: Fresh,
     staging: Staging,
     uploads: Batch,
-    /// Never grows, because gathered uploads point into it.
+    /// The bytes of gathered `write`s.
     literals: Vec<u8>,
     downloads: VecDeque<Download>,
     /// The downloads that are next to go.
@@ -66,7 +64,7 @@ impl Transfers {
             fresh: Fresh::default(),
             staging: Staging::default(),
             uploads: Batch::default(),
-            literals: Vec::with_capacity(LITERAL_BYTES),
+            literals: Vec::new(),
             downloads: VecDeque::new(),
             window: Batch::default(),
             landing_zone: None,
@@ -89,43 +87,42 @@ impl Transfers {
         self.has_direct_uploads
     }
 
-    /// Gathers a piece from [`batch::cut`], unless the uploads must be sent first.
-    pub fn try_upload(&mut self, piece: Transfer) -> bool {
-        self.uploads.try_push(piece)
+    pub fn upload(&mut self, transfer: Transfer) {
+        batch::cut(transfer).for_each(|piece| self.uploads.push(piece, false));
     }
 
-    /// Gathers a copy of as many of `bytes` as there is room for, and says how many.
-    pub fn try_write(&mut self, device: DeviceAddr, bytes: &[u8]) -> usize {
-        let start = self.literals.len();
-        let len = bytes.len().min(LITERAL_BYTES - start);
-        self.literals.extend_from_slice(&bytes[..len]);
-        let host = HostAddr::of(self.literals.as_ptr()) + start;
-        if len > 0 && self.uploads.try_push(Transfer { host, device, len }) { len } else { 0 }
-    }
-
-    fn reserve(&mut self, current: &Current<'_>, len: usize) -> Result<usize> {
-        let address = self.staging.reserve(current, self.stream.for_work(), len, Patience::Wait)?;
-        Ok(address.expect("waiting makes room"))
+    pub fn write(&mut self, device: DeviceAddr, bytes: &[u8]) {
+        let transfer = Transfer { host: HostAddr(self.literals.len()), device, len: bytes.len() };
+        self.literals.extend_from_slice(bytes);
+        batch::cut(transfer).for_each(|piece| self.uploads.push(piece, true));
     }
 
     pub fn send_uploads(&mut self, current: &Current<'_>) -> Result<()> {
-        if !self.uploads.is_empty() {
-            self.fresh.settle();
-            let len = self.uploads.lay_out(allocation_end(current), |gap| self.fresh.covers(gap));
-            let base = self.reserve(current, len)?;
-            for run in self.uploads.runs() {
-                self.fresh.written(run.device.clone());
-                // SAFETY: the sources are vouched for or literals, and the layout keeps within the reservation.
-                unsafe {
-                    for piece in self.uploads.pieces_of(run) {
-                        copy::bytes(base + piece.staged, piece.transfer.host.0, piece.transfer.len);
+        let Self { uploads, literals, fresh, staging, stream, .. } = self;
+        fresh.settle();
+        uploads.form_runs(allocation_end(current), |gap| fresh.covers(gap));
+        for run in uploads.runs() {
+            fresh.written(run.device.clone());
+            // Only a chain of large pieces that overlap makes more than one part.
+            for start in run.device.clone().step_by(LARGE_SEGMENT) {
+                let end = run.device.end.min(start + LARGE_SEGMENT);
+                let staged = staging.wait_for_room(current, stream.for_work(), end - start)?;
+                for piece in uploads.pieces_of(run) {
+                    let Range { start: first, end: last } = piece.device();
+                    let part = first.max(start)..last.min(end);
+                    let origin = if piece.is_literal { literals.as_ptr().expose_provenance() } else { 0 };
+                    let from = origin + piece.transfer.host.0 + (part.start - first);
+                    if !part.is_empty() {
+                        // SAFETY: the source is vouched for or ours, and the part lies within the reservation.
+                        unsafe { copy::bytes(staged + (part.start - start), from, part.len()) };
                     }
-                    self.stream.copy(current, Direction::Up, run.device.start, base + run.staged, run.device.len())?;
                 }
+                // SAFETY: a run lies in one allocation, and staging is kept until the stream has read it.
+                unsafe { stream.copy(current, Direction::Up, start, staged, end - start) }?;
             }
         }
-        self.uploads.clear();
-        self.literals.clear();
+        uploads.clear();
+        literals.clear();
         Ok(())
     }
 
@@ -143,7 +140,7 @@ impl Transfers {
         self.send_uploads(current)?;
         self.fresh.written(span(to, rows.to_stride, rows));
         groups(to, from, rows).try_for_each(|(to, from, rows)| {
-            let packed = self.reserve(current, rows.len * rows.count)?;
+            let packed = self.staging.wait_for_room(current, self.stream.for_work(), rows.len * rows.count)?;
             // SAFETY: the rows are vouched for, and the reservation holds them packed.
             unsafe {
                 copy::rows(packed, from, Rows { to_stride: rows.len, ..rows });
@@ -209,29 +206,37 @@ impl Transfers {
         }
     }
 
+    /// Takes as many pieces as one segment holds, with room set aside for gaps.
     fn fill_window(&mut self, current: &Current<'_>) {
-        while let Some(&Download::Piece(piece)) = self.downloads.front()
-            && self.window.try_push(piece)
-        {
+        let (mut bytes, mut slack) = (0, 0);
+        while let Some(&Download::Piece(piece)) = self.downloads.front() {
+            let (more, more_slack) = (piece.len.next_multiple_of(RUN_ALIGNMENT), piece.len.min(MAX_GAP));
+            if bytes > 0 && bytes + more + slack + more_slack > SEGMENT {
+                break;
+            }
+            (bytes, slack) = (bytes + more, slack + more_slack);
+            self.window.push(piece, false);
             self.downloads.pop_front();
         }
-        // Reading a gap harms nobody.
-        self.window.lay_out(allocation_end(current), |_| true);
+        // What is read from a gap goes nowhere, so only the room matters.
+        let mut room = SEGMENT.saturating_sub(bytes);
+        let may_cross = |gap: Range<usize>| room.checked_sub(gap.len()).inspect(|&left| room = left).is_some();
+        self.window.form_runs(allocation_end(current), may_cross);
     }
 
     fn send_window(&mut self, current: &Current<'_>, patience: Patience) -> Result<bool> {
-        let len = self.window.staging_bytes();
+        let len = self.window.packed_bytes();
         let Some(base) = self.staging.reserve(current, self.stream.for_work(), len, patience)? else {
             return Ok(false);
         };
         for run in self.window.runs() {
             // SAFETY: a run lies in one allocation, and the layout keeps within the reservation.
             unsafe {
-                self.stream.copy(current, Direction::Down, base + run.staged, run.device.start, run.device.len())
+                self.stream.copy(current, Direction::Down, base + run.packed, run.device.start, run.device.len())
             }?;
         }
         for piece in self.window.pieces() {
-            self.staging.land_later(piece.transfer.host.0, base + piece.staged, Rows::contiguous(piece.transfer.len));
+            self.staging.land_later(piece.transfer.host.0, base + piece.packed, Rows::contiguous(piece.transfer.len));
         }
         self.window.clear();
         Ok(true)
