@@ -1,0 +1,70 @@
+//! How many driver calls each construct takes once it is warm.
+
+use crate::log::Log;
+use crate::support::{Run, Source, Target};
+
+fn run(target: Target, steps: &[&str]) -> Run {
+    Source::new("gpu/calls.c").target(target).build().run().args(steps)
+}
+
+#[test]
+fn constructs_keep_to_their_budget() {
+    let budget = [("empty", 2), ("on_resident", 2), ("three_small", 4), ("three_large", 8), ("reduction", 4)];
+    for target in Target::GPUS {
+        let outcome = run(target, &budget.map(|(step, _)| step)).succeeds();
+        assert_eq!(outcome.driver_log[0], "# mark main", "a call came before main");
+        for (step, most) in budget {
+            let log = Log::of(&outcome).step(step);
+            assert!(log.calls().len() <= most, "{step}: {:?}", log.calls());
+            assert_eq!([log.count("Launch"), log.count("Synchronize"), log.count("alloc")], [1, 1, 0], "{step}");
+        }
+    }
+}
+
+#[test]
+fn a_large_pageable_copy_is_pipelined_through_bounded_staging() {
+    for target in Target::GPUS {
+        let outcome = run(target, &["pageable", "pageable_nowait"]).succeeds();
+        let (blocking, nowait) = (Log::of(&outcome).step("pageable"), Log::of(&outcome).step("pageable_nowait"));
+        // 72 MiB is five pieces each way.
+        assert_eq!([blocking.count("HtoD"), blocking.count("DtoH"), blocking.count("StreamSynchronize")], [5, 5, 1]);
+        assert_eq!([blocking.count("alloc"), nowait.count("DtoH")], [0, 5]);
+        assert!(
+            Log::of(&outcome).values("Host", "bytes").iter().all(|bytes| bytes.parse::<u32>().unwrap() <= 16 << 20)
+        );
+    }
+}
+
+#[test]
+fn pinned_memory_is_copied_without_staging() {
+    for target in Target::GPUS {
+        let outcome = run(target, &["pinned"]).succeeds();
+        assert_eq!(Log::of(&outcome).step("pinned").calls().len(), 4);
+    }
+}
+
+#[test]
+fn a_rectangle_is_one_copy() {
+    for target in Target::GPUS {
+        let outcome = run(target, &["rectangle"]).succeeds();
+        let log = Log::of(&outcome).step("rectangle");
+        assert_eq!([log.count("Memcpy2D"), log.calls().len()], [2, 4]);
+    }
+}
+
+#[test]
+fn a_deep_copy_of_100_000_structures_takes_few_copies() {
+    let outcome = run(Target::Cuda, &["deep_copy"]).succeeds();
+    let log = Log::of(&outcome).step("deep_copy");
+    assert!(log.count("Memcpy") < 100, "{} copies", log.count("Memcpy"));
+    assert_eq!(log.count("StreamSynchronize"), 1);
+}
+
+#[test]
+fn deferred_launches_make_one_wait() {
+    for target in Target::GPUS {
+        let outcome = run(target, &["thousand_launches"]).env("FERRY_DEFER_WAITS", "1").succeeds();
+        let log = Log::of(&outcome).step("thousand_launches");
+        assert_eq!([log.count("Launch"), log.count("Synchronize"), log.calls().len()], [1000, 1, 1002]);
+    }
+}

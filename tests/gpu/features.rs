@@ -1,0 +1,132 @@
+//! What a GPU offers beyond plain regions.
+
+use crate::log::Log;
+use crate::support::{Run, Source, Target};
+
+fn step(target: Target, name: &str) -> Run {
+    Source::new("gpu/features.c").target(target).flags(["-fopenmp-extensions"]).build().run().arg(name)
+}
+
+#[test]
+fn only_a_gpu_that_is_used_gets_a_context() {
+    let run = |target| step(target, "last_device").env("STANDIN_DEVICES", "8").succeeds();
+    assert_eq!(Log::of(&run(Target::Cuda)).values("cuDevicePrimaryCtxRetain", "device"), ["7"]);
+    let hip = run(Target::Hip);
+    assert!(Log::of(&hip).values("start", "device").iter().all(|device| *device == "7"));
+}
+
+#[test]
+fn a_driver_without_a_gpu_is_an_ordinary_machine() {
+    for target in Target::GPUS {
+        step(target, "first_device").env("STANDIN_DEVICES", "0").fails_with(&["finds no GPU"]);
+    }
+}
+
+#[test]
+fn global_objects_are_constructed_and_destroyed_once() {
+    for target in Target::GPUS {
+        let outcome = Source::new("gpu/objects.cpp").target(target).build().run().succeeds();
+        let kernels = Log::of(&outcome).values("start", "kernel");
+        let ends = kernels.iter().filter(|name| !name.starts_with("__omp_offloading")).copied().collect::<Vec<_>>();
+        let expected: &[_] =
+            if target == Target::Cuda { &["nvptx$device$init", "nvptx$device$fini"] } else { &["amdgcn.device.fini"] };
+        assert_eq!(ends, expected);
+        assert_eq!(Log::of(&outcome).count("Unload"), 0);
+        assert_eq!(outcome.stderr, "");
+    }
+}
+
+#[test]
+fn shared_memory_beyond_the_default_is_asked_for_once() {
+    for (target, requests) in [(Target::Cuda, 1), (Target::Hip, 0)] {
+        let outcome = step(target, "shared_memory").succeeds();
+        assert_eq!(Log::of(&outcome).values("LaunchKernel", "shared"), ["1000", "61440", "57344"]);
+        assert_eq!(Log::of(&outcome).count("FuncSetAttribute"), requests);
+        step(target, "too_much_shared_memory").fails_with(&["1 MiB of dynamic shared memory", "features.c"]);
+    }
+}
+
+#[test]
+fn a_bare_kernel_gets_the_grid_it_names() {
+    for target in Target::GPUS {
+        let program = Source::new("gpu/bare.c").target(target).flags(["-fopenmp-extensions"]).build();
+        let outcome = program.run().env("STANDIN_SKIP_KERNELS", "1").env("OMP_TEAMS_THREAD_LIMIT", "32").succeeds();
+        assert_eq!(
+            ["grid", "block"].map(|name| Log::of(&outcome).values("LaunchKernel", name)),
+            [["7,1,1"], ["200,1,1"]]
+        );
+    }
+}
+
+#[test]
+fn what_a_nowait_kernel_prints_is_flushed_by_a_wait() {
+    let outcome = step(Target::Cuda, "print_nowait").succeeds();
+    assert_eq!(outcome.stdout, "from the kernel\n");
+    assert_eq!(Log::of(&outcome).step("print_nowait").calls().last(), Some(&"cuStreamSynchronize"));
+}
+
+#[test]
+fn heap_and_stack_sizes_reach_the_device() {
+    let run = |target| {
+        step(target, "first_device").env("LIBOMPTARGET_STACK_SIZE", "4096").env("LIBOMPTARGET_HEAP_SIZE", "65536")
+    };
+    assert_eq!(Log::of(&run(Target::Cuda).succeeds()).values("SetLimit", "value"), ["4096", "65536"]);
+    let hip = run(Target::Hip).succeeds();
+    assert_eq!(Log::of(&hip).values("SetLimit", "value"), ["4096"]);
+    assert_eq!(&Log::of(&hip).values("device_heap", "bytes")[0][16..], "0000010000000000");
+
+    let refused = run(Target::Cuda).env("STANDIN_FAIL_NAME", "SetLimit").env("STANDIN_FAIL_CALL", "1").succeeds();
+    refused.assert(refused.check_stderr(&["LIBOMPTARGET_STACK_SIZE of 4 KiB is ignored"]));
+}
+
+#[test]
+fn managed_and_pinned_memory_need_no_staging() {
+    for target in Target::GPUS {
+        assert_eq!(Log::of(&step(target, "managed").succeeds()).count("Managed"), 1);
+        let outcome = step(target, "pinned_on_request").succeeds();
+        let (log, host) = (Log::of(&outcome), outcome.stdout.trim());
+        assert!(log.values("HtoD", "from").contains(&host) && log.values("DtoH", "to").contains(&host));
+        assert_eq!(log.values("exit", "registered"), ["0"]);
+    }
+}
+
+#[test]
+fn unified_shared_memory_needs_a_gpu_that_has_it() {
+    for target in Target::GPUS {
+        let run = Source::new("gpu/unified.c").target(target).build().run();
+        run.fails_with(&["lacks unified shared memory"]);
+        run.env("STANDIN_PAGEABLE_ACCESS", "1").succeeds();
+    }
+}
+
+#[test]
+fn copies_between_gpus_do_not_pass_through_the_host() {
+    for (target, access) in Target::GPUS.into_iter().flat_map(|target| [(target, 1), (target, 0)]) {
+        let run = step(target, "between_devices").env("STANDIN_DEVICES", "2");
+        let outcome = run.env("STANDIN_PEER_ACCESS", access.to_string()).succeeds();
+        let log = Log::of(&outcome).step("peer");
+        assert_eq!([log.count("MemcpyPeer"), log.count("Memcpy"), log.count("EnablePeer")], [2, 2, access]);
+    }
+}
+
+#[test]
+fn the_programs_own_context_stays_current() {
+    for target in Target::GPUS {
+        step(target, "beside_own_context").env("STANDIN_DEVICES", "2").succeeds();
+    }
+}
+
+#[test]
+fn the_program_can_queue_its_own_work_on_our_stream() {
+    for target in Target::GPUS {
+        step(target, "own_work_on_our_stream").succeeds();
+    }
+}
+
+#[test]
+fn a_child_can_use_a_gpu_only_if_forked_before_its_first_use() {
+    for target in Target::GPUS {
+        let outcome = step(target, "forks").succeeds();
+        outcome.assert(outcome.check_stderr(&["forked child"]));
+    }
+}

@@ -1,0 +1,10 @@
+//! The CUDA and HIP back end under real GPU binaries, on the stand-in driver.
+
+mod calls;
+mod failures;
+mod features;
+mod images;
+mod log;
+mod peer;
+#[path = "../support/mod.rs"]
+mod support;

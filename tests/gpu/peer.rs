@@ -1,0 +1,62 @@
+//! LLVM's runtime on the same stand-in, as the reference for what a device is given.
+
+use crate::log::Log;
+use crate::support::{Outcome, Run, Runtime, Source, Target};
+
+/// Blocks and threads on an H100, in the order of the launches in `geometry.c`.
+const GEOMETRY: &str = "3200x128 1x32 32x32 3200x32 2048x64 2344x128 3200x128 3200x128 3200x128 \
+    7x128 100000x128 1954x512 3200x256 977x1024 16x64 200x5 4x256 1000x128 3200x128 500x128 500x64 500x96 \
+    1x128 3200x128 1x128 1x1 32x32";
+
+fn launches(target: Target) -> Run {
+    Source::new("gpu/geometry.c").target(target).build().run().env("STANDIN_SKIP_KERNELS", "1")
+}
+
+fn under_both(run: Run) -> [Outcome; 2] {
+    [run.succeeds(), run.under(Runtime::Llvm).env("STANDIN_LAX", "1").succeeds()]
+}
+
+fn geometry(outcome: &Outcome) -> Vec<String> {
+    let [grids, blocks] = ["grid", "block"].map(|name| Log::of(outcome).values("LaunchKernel", name));
+    grids.iter().zip(blocks).map(|(grid, block)| format!("{grid}x{block}").replace(",1,1", "")).collect()
+}
+
+#[test]
+fn geometry_is_llvms() {
+    for outcome in under_both(launches(Target::Cuda)) {
+        assert_eq!(geometry(&outcome).join(" "), GEOMETRY, "{}", outcome.command);
+    }
+}
+
+#[test]
+fn geometry_follows_the_settings_as_llvms_does() {
+    let settings = [("OMP_TEAMS_THREAD_LIMIT", "48"), ("LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT", "8")];
+    for (name, value) in settings {
+        let [ours, llvms] = under_both(launches(Target::Cuda).env(name, value)).each_ref().map(geometry);
+        assert_eq!(ours, llvms, "{name}");
+        assert_ne!(ours.join(" "), GEOMETRY, "{name}");
+    }
+}
+
+#[test]
+fn an_amd_gpu_gets_its_own_defaults() {
+    let outcome = launches(Target::Hip).succeeds();
+    let processors = 104;
+    assert_eq!(geometry(&outcome)[7], format!("{}x256", 4 * processors));
+}
+
+#[test]
+fn the_environments_hold_llvms_bytes() {
+    let run = launches(Target::Cuda).env("LIBOMPTARGET_SHARED_MEMORY_SIZE", "256");
+    let [ours, llvms] = under_both(run.env("LIBOMPTARGET_DEVICE_RTL_DEBUG", "3")).each_ref().map(|outcome| {
+        let log = Log::of(outcome);
+        // The launch environment ends with the buffer's address, which the stand-in checks.
+        let counters = log.values("launch_environment", "bytes")[0][..16].to_owned();
+        let sizes = log.values("launch_environment", "reduction_bytes").join(" ");
+        let [device, shared] = [("device_environment", "bytes"), ("LaunchKernel", "shared")]
+            .map(|(line, name)| log.values(line, name).join(" "));
+        [counters, sizes, device, shared]
+    });
+    assert!(ours[2].starts_with("03000000010000000000000000010000"), "{}", ours[2]);
+    assert_eq!(ours, llvms);
+}
