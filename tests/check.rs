@@ -82,7 +82,10 @@ fn finds_stale_data() {
 
 #[test]
 fn finds_stale_data_in_fortran() {
-    assert_twins("stale.f90", &source("stale.f90").linked_to_ferry().build(), 1);
+    // flang's strings have lines, but neither the file of a construct nor the name of an allocatable.
+    let program = source("stale.f90").linked_to_ferry().build();
+    checked(program.run()).fails_with(&["error: line 12 of ", "8 of 8000 B, starting at byte 48", "1 error, no notes"]);
+    assert_clean(program.run().arg("fixed"));
 }
 
 #[test]

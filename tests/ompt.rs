@@ -8,7 +8,7 @@ use regex::Regex;
 use support::{Program, Run, Runtime, Source, Target, c_test, repository};
 
 fn tool() -> Program {
-    Source::new("ompt/tool.c").shared().build()
+    Source::new("ompt/tool.c").shared().flags(["--offload-host-only"]).build()
 }
 
 fn program(target: Target) -> Source {
@@ -21,7 +21,7 @@ fn watched(target: Target, form: &str, functions: &[&str]) -> Run {
 
 /// Rewrites a log so that the differences which `docs/ompt.md` lists, and no others, disappear.
 fn without_listed_differences(log: &str) -> String {
-    const REWRITES: [(&str, &str); 7] = [
+    const REWRITES: [(&str, &str); 8] = [
         (r"(?m)^(map|unload) .*\n", ""),
         (r"(?m)^(initialize|finalize) device [1-3]\n", ""),
         ("-nowait", ""),
@@ -30,6 +30,8 @@ fn without_listed_differences(log: &str) -> String {
         ("beginend", "begin"),
         // A construct's allocations come before its copies.
         (r"(?m)^((?:to .*\n)+)((?:alloc .*\n)+)(to )", "$2$1$3"),
+        // Its two copies back are in the order of its items.
+        (r"(?m)^((?:from .* 40 B\n)+)((?:from .* 800 B\n)+)", "$2$1"),
     ];
     let rewrite =
         |log: String, (pattern, with): &(&str, &str)| Regex::new(pattern).unwrap().replace_all(&log, *with).into();
@@ -57,10 +59,10 @@ map 40 B flags 0x3
 to 4>0 800 B
 to 4>0 40 B
 submit 1 teams
-from 0>4 40 B
 from 0>4 800 B
-delete 0>-1 40 B
+from 0>4 40 B
 delete 0>-1 800 B
+delete 0>-1 40 B
 target end device 0 in two_items
 unload device 0
 finalize device 0
@@ -103,7 +105,7 @@ fn the_trace_holds_what_the_callbacks_tell() {
         };
         let told = log("plain", "0");
         // The smaller holds one record, with one item of a map.
-        for buffer in ["65536", "128"] {
+        for buffer in ["65536", "136"] {
             assert_eq!(log("trace", buffer), told, "{target:?}, {buffer} B");
         }
     }

@@ -52,7 +52,7 @@ static void never_sent(void) {
   {
 #pragma omp target update to(c[0 : N]) if (fixed)
 #pragma omp target map(to : c[0 : N]) map(from : seen) // error[stale] `c[0:N]`
-    seen = c[0];
+    seen = c[0] == 3 ? 3 : 0;
   }
   CHECK_IF_FIXED(seen, 3);
   free(c);

@@ -6,10 +6,10 @@ program stale
 
   allocate(a(1000))
   a = 1
-  !$omp target enter data map(to: a) ! cited
+  !$omp target enter data map(to: a)
   a(7) = 2
   !$omp target update to(a) if(command_argument_count() > 0)
-  !$omp target map(to: a) map(from: seen) ! error[stale] `a`
+  !$omp target map(to: a) map(from: seen)
   seen = a(7)
   !$omp end target
   !$omp target exit data map(delete: a)

@@ -14,11 +14,6 @@ pub type Where = Arc<str>;
 
 pub const UNKNOWN_LINE: &str = "an unknown line";
 
-/// Only the calls in `ferry.h` are asynchronous and have no place, not even an unknown one.
-pub fn is_issued(construct: &Construct) -> bool {
-    construct.asynchronous && construct.site == Site::default()
-}
-
 /// Some data, by name if the compiler gave one.
 #[derive(Clone, Debug)]
 pub struct What {
@@ -55,7 +50,7 @@ impl Labels {
         if let ConstructKind::Routine(name) = construct.kind {
             return name.into();
         }
-        if is_issued(construct) {
+        if construct.issued && construct.site == Site::default() {
             return "a transfer issued through ferry.h".into();
         }
         let text = |place: Place| Where::from(place.to_string());

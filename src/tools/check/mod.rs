@@ -77,7 +77,7 @@ impl Observer for &'static Checker {
     fn observe(&self, Context { device, construct }: Context<'_>, event: &Event<'_>) {
         match (event, construct) {
             (Event::ImageLoaded { id, .. }, _) => self.add_globals(device, *id),
-            (Event::ImageUnloaded { id }, _) => self.forget_image(device.number(), *id),
+            (Event::ImageUnloaded { id }, _) => self.forget_image(device, *id),
             (Event::DeviceStopped, _) => self.report_leftovers(device),
             (_, Some(construct)) => {
                 Scene { checker: self, device, construct, at: self.place_of(construct, event) }.observe(event);
@@ -147,11 +147,19 @@ impl Checker {
         }
     }
 
-    fn forget_image(&self, device: DeviceNumber, image: u64) {
+    fn forget_image(&self, device: &dyn DeviceView, image: u64) {
         self.labels.forget();
-        let gone: Vec<_> =
-            locked(&self.globals).extract_if(.., |global| (global.device, global.image) == (device, image)).collect();
-        gone.iter().filter_map(|global| self.shadows.remove(global.start)).for_each(|shadow| shadow.lock().end());
+        let goes = |global: &mut Global| (global.device, global.image) == (device.number(), image);
+        let gone: Vec<_> = locked(&self.globals).extract_if(.., goes).collect();
+        gone.iter().for_each(|global| self.end_mapping(device, global.start, Loss::Closed));
+    }
+
+    fn end_mapping(&self, device: &dyn DeviceView, start: DeviceAddr, loss: Loss<'_>) {
+        if let Some(shadow) = self.shadows.remove(start) {
+            let mut shadow = shadow.lock();
+            self.report(judge_loss(&shadow, device, &shadow.whole(), loss));
+            shadow.end();
+        }
     }
 
     fn globals_on(&self, device: DeviceNumber) -> Vec<DeviceAddr> {
@@ -257,10 +265,6 @@ impl Scene<'_> {
     }
 
     fn end_mapping(&self, start: DeviceAddr) {
-        if let Some(shadow) = self.checker.shadows.remove(start) {
-            let mut shadow = shadow.lock();
-            self.report(judge_loss(&shadow, self.device, &shadow.whole(), Loss::Unmapped(&self.at)));
-            shadow.end();
-        }
+        self.checker.end_mapping(self.device, start, Loss::Unmapped(&self.at));
     }
 }

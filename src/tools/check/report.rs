@@ -77,7 +77,7 @@ impl Reporter {
             let _ = write!(text, "\n  {detail}");
         }
         let _ = write!(text, "\n  cure: {cure}");
-        if text.contains(UNKNOWN_LINE) || at.starts_with("line ") {
+        if text.contains(UNKNOWN_LINE) {
             text.push_str("\n  Build with -g to see names and lines.");
         }
         say(severity.word(), text);

@@ -95,6 +95,8 @@ pub fn judge_pointer(shadow: &Shadow, device: &dyn DeviceView, what: What, kerne
 pub enum Loss<'a> {
     Unmapped(&'a Where),
     Overwritten(&'a Where),
+    /// The library of a `declare target` variable is closing.
+    Closed,
     Exit,
 }
 
@@ -113,6 +115,7 @@ pub fn judge_loss(shadow: &Shadow, device: &dyn DeviceView, lost: &Range<usize>,
         let fate = match loss {
             Loss::Unmapped(at) => format!("the mapping ended at {at} without a copy back"),
             Loss::Overwritten(at) => format!("the host's values were copied over them at {at}"),
+            Loss::Closed => "its library was closed without a copy back".into(),
             Loss::Exit => "the program ended without a copy back".into(),
         };
         let extent = format!("the device had changed {}", changed.within(skipped.range.len()));

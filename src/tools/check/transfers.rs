@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::labels::{What, Where, is_issued};
+use super::labels::{What, Where};
 use super::memory::{Side, pieces};
 use super::patterns::{Unwritten, UnwrittenScan};
 use super::report::{Finding, Severity};
@@ -142,7 +142,7 @@ impl Scene<'_> {
         let Decision { item, copies, .. } = *decision;
         let overlaps = |begin: HostAddr, end| begin < item.end().max(item.begin + 1) && item.begin < end;
         self.land(|flight| flight.construct != self.construct.id && overlaps(flight.item.begin, flight.item.end()));
-        if is_issued(self.construct) && copies && item.flags.contains(MapFlags::TO) {
+        if self.construct.issued && copies && item.flags.contains(MapFlags::TO) {
             let (digest, what) =
                 (Side::Host(item.begin).digest(0..item.len), self.checker.labels.what(item.name, item.len));
             let flight = Flight { construct: self.construct.id, item: *item, digest, at: self.at.clone(), what };
