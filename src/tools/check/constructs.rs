@@ -64,7 +64,7 @@ impl Scene<'_> {
         let mut shadow = shadow.lock();
         // A kernel that only read has nothing to send back.
         if before.is_none() || shadow.device_digest(self.device, &skipped.range) != before {
-            let owed = Owed { skipped, uses: shadow.uses };
+            let owed = Owed { skipped, uses: shadow.uses, written: before.is_some() };
             remember(&mut shadow.owed, owed, |owed| &owed.skipped.range);
         }
     }

@@ -30,6 +30,8 @@ pub struct Skipped {
 pub struct Owed {
     pub skipped: Skipped,
     pub uses: u64,
+    /// Its own kernel was seen to change the data.
+    pub written: bool,
 }
 
 pub struct Shadow {

@@ -102,7 +102,7 @@ pub enum Loss<'a> {
 
 /// Judges the skipped `from`s that overlap `lost`.
 pub fn judge_loss(shadow: &Shadow, device: &dyn DeviceView, lost: &Range<usize>, loss: Loss<'_>) -> Vec<Finding> {
-    let judge = |Owed { skipped, uses }: &Owed| {
+    let judge = |Owed { skipped, uses, written }: &Owed| {
         // If something used the data since, it may be a temporary that the host never wanted.
         let used = shadow.uses > *uses || shadow.exposed;
         let scratch = used || shadow.last_copy.is_none();
@@ -110,15 +110,21 @@ pub fn judge_loss(shadow: &Shadow, device: &dyn DeviceView, lost: &Range<usize>,
         if range.is_empty() || skipped.is_implicit() && scratch {
             return None;
         }
-        let mut changed = shadow.full_drift(device, &range).device.found()?;
-        changed.first += range.start - skipped.range.start;
+        let extent = match shadow.full_drift(device, &range).device.found() {
+            Some(Tally { bytes, first }) => {
+                let changed = Tally { bytes, first: first + range.start - skipped.range.start };
+                format!("the device had changed {}", changed.within(skipped.range.len()))
+            }
+            // A GPU's driver can shut down before the program's last destructor has run.
+            None if *written && !device.read(shadow.start, &mut [0]) => "the kernel had changed it".into(),
+            None => return None,
+        };
         let fate = match loss {
             Loss::Unmapped(at) => format!("the mapping ended at {at} without a copy back"),
             Loss::Overwritten(at) => format!("the host's values were copied over them at {at}"),
             Loss::Closed => "its library was closed without a copy back".into(),
             Loss::Exit => "the program ended without a copy back".into(),
         };
-        let extent = format!("the device had changed {}", changed.within(skipped.range.len()));
         Some(Finding {
             severity: Severity::error_if(!used && !skipped.is_implicit() && skipped.expects_a_copy()),
             kind: "lost",
