@@ -24,12 +24,14 @@ fn the_exports_are_those_listed_and_have_no_version() {
 /// A name that we lacked would stop a program from loading, or lead it into a runtime that never started.
 #[test]
 fn everything_that_llvm_exports_is_exported() {
+    // LLVM 19's C++ internals and the hook for its own plugins. No program or libomp refers to them.
+    let is_internal = |name: &str| name.starts_with("_ZN4llvm") || name == "ompt_libomptarget_connect";
     let ours = exports(library());
     for llvm in [&toolchains().join("llvm-19"), Path::new("/usr/lib/llvm-22")] {
         let theirs = exports(&llvm.join("lib/libomptarget.so"));
         assert!(theirs.contains("__tgt_register_lib@@VERS1.0"));
         let names = theirs.iter().filter_map(|symbol| symbol.strip_suffix("@@VERS1.0"));
-        let missing: Vec<_> = names.filter(|name| !ours.contains(*name)).collect();
+        let missing: Vec<_> = names.filter(|name| !ours.contains(*name) && !is_internal(name)).collect();
         assert!(missing.is_empty(), "{} has {missing:?}", llvm.display());
     }
 }

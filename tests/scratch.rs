@@ -51,9 +51,10 @@ fn it_runs_on_the_stand_in_gpus() {
 
 #[test]
 fn it_compiles_cleanly_for_every_target_in_c_and_cpp() {
-    for file in ["scratch/arena.c", "scratch/arena.cpp"] {
+    let files = ["scratch/arena.c", "scratch/arena.cpp"];
+    for (file, target) in files.into_iter().flat_map(|file| ["cpu", "sm_90", "gfx90a"].map(|target| (file, target))) {
         Run::new(repository().join("scripts/offload-cc"))
-            .args(["--target", "cpu,sm_90,gfx90a", "-c", "-O0", "-Wall", "-Wextra", "-Werror", "-o", "arena.o"])
+            .args(["--target", target, "-c", "-O0", "-Wall", "-Wextra", "-Werror", "-o", "arena.o"])
             .args([c_test(file), "-I".into(), c_test(""), "-I".into(), repository().join("include")])
             .succeeds();
     }
