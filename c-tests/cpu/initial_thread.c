@@ -115,7 +115,17 @@ static void *launch(void *unused) {
   return unused;
 }
 
+static void launch_with_nowait(void) {
+  for (int i = 0; i < 4; i++) {
+#pragma omp target nowait
+    whole_kernel();
+  }
+#pragma omp taskwait
+}
+
 int main(void) {
+  // First and again later, because libomp's helper threads stop if one of our threads ends.
+  launch_with_nowait();
   launch(NULL);
 
   // Only some threads launch, so a barrier that bound to the host's team would never end.
@@ -140,11 +150,7 @@ int main(void) {
       launch(NULL);
   }
 
-  for (int i = 0; i < 4; i++) {
-#pragma omp target nowait
-    whole_kernel();
-  }
-#pragma omp taskwait
+  launch_with_nowait();
 
   pthread_t thread;
   pthread_create(&thread, NULL, launch, NULL);

@@ -94,7 +94,7 @@ unsafe fn large(to: usize, from: usize, len: usize) {
                 unsafe { plain(to + offset, from + offset, HUGE_PAGE.min(len - offset)) };
             }
         };
-        threads::run_beside(helpers, &take_pieces, take_pieces);
+        threads::run_with_helpers(helpers, take_pieces);
     }
     COPYING.fetch_sub(1 + helpers, Ordering::Relaxed);
 }

@@ -4,61 +4,9 @@
 //! Any other opens a team of one, which gives it thread number 0, worksharing and tasks of its own,
 //! and control variables that libomp restores afterwards. Levels are then counted from there.
 
-use std::ffi::c_int;
-use std::sync::OnceLock;
-
-use once_cell::race::OnceBox;
-
-use super::league::MAX_LEAGUE_THREADS;
+use super::controls::{Controls, NO_LIMIT};
 use super::libomp::{Gtid, Location, NOWHERE, libomp};
 use crate::backend::cpu::frame::{Frame, Role, Setup};
-use crate::backend::cpu::threads;
-
-/// The control variables that shape a parallel region.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Controls {
-    pub threads: c_int,
-    pub thread_limit: c_int,
-    pub max_active_levels: c_int,
-    dynamic: c_int,
-    schedule: (c_int, c_int),
-}
-
-impl Controls {
-    pub fn of_this_thread() -> Self {
-        let omp = libomp();
-        let mut schedule = (0, 0);
-        (omp.schedule)(&mut schedule.0, &mut schedule.1);
-        Self {
-            threads: (omp.max_threads)(),
-            thread_limit: (omp.thread_limit)(),
-            max_active_levels: (omp.max_active_levels)(),
-            dynamic: (omp.dynamic)(),
-            schedule,
-        }
-    }
-
-    /// What the environment set, whatever the host has done since. A new thread starts with that.
-    pub fn initial() -> &'static Self {
-        static INITIAL: OnceBox<Controls> = OnceBox::new();
-        INITIAL.get_or_init(|| {
-            // This comes first so that libomp starts up on the program's thread.
-            let here = Self::of_this_thread();
-            let fresh = OnceLock::new();
-            threads::run_beside(1, &|| _ = fresh.set(Self::of_this_thread()), || {});
-            Box::new(fresh.into_inner().unwrap_or(here))
-        })
-    }
-
-    /// All but the thread limit, which libomp lets no one set.
-    pub fn give_to_this_thread(&self) {
-        let omp = libomp();
-        (omp.set_num_threads)(self.threads);
-        (omp.set_max_active_levels)(self.max_active_levels);
-        (omp.set_dynamic)(self.dynamic);
-        (omp.set_schedule)(self.schedule.0, self.schedule.1);
-    }
-}
 
 /// Runs `code` under `frame`, and undoes whatever its OpenMP calls had to set up.
 #[inline]
@@ -108,7 +56,7 @@ fn set_up(frame: &Frame) {
     let active_level = (omp.active_level)();
     wanted.max_active_levels = wanted.max_active_levels.saturating_add(active_level);
     wanted.give_to_this_thread();
-    let limit_is_shared = active_level > 0 && found.thread_limit.cast_unsigned() < MAX_LEAGUE_THREADS;
+    let limit_is_shared = active_level > 0 && found.thread_limit < NO_LIMIT;
     // There libomp would give a new region the very threads that it holds for the host's team.
     let in_host_teams = root_is_active && active_level == 0;
     frame.update_place(|place| {

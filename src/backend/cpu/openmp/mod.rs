@@ -7,6 +7,7 @@
 //! Device code can run under no frame, on a thread that a kernel created for itself. It then gets
 //! libomp's behaviour.
 
+mod controls;
 mod distribute;
 pub mod fortran;
 mod initial_thread;

@@ -5,7 +5,8 @@ use std::{ptr, slice};
 
 use smallvec::SmallVec;
 
-use super::initial_thread::{Controls, ready_frame};
+use super::controls::Controls;
+use super::initial_thread::ready_frame;
 use super::league;
 use super::libomp::{Gtid, Ident, Location, NOWHERE, libomp};
 use crate::backend::cpu::call::{self, variadic_function};
@@ -70,7 +71,7 @@ impl Region<'_> {
     /// Runs the body on a new team, each thread under a frame at `place`.
     pub fn fork_at(&self, place: Place, threads: Option<u32>) {
         if place.confined && threads != Some(1) {
-            return self.fork_from_new_thread(place, threads);
+            return self.fork_from_spare_thread(place, threads);
         }
         // By value, because libomp rewrites only the arguments that differ from the last region's.
         // A pointer to our stack would cost every thread a cache miss or two.
@@ -80,9 +81,9 @@ impl Region<'_> {
         self.fork(threads, (member as *const ()).expose_provenance(), &header);
     }
 
-    /// In libomp only a new thread is free of the host's thread limit and teams.
+    /// In libomp only a thread from outside is free of the host's thread limit and teams.
     #[cold]
-    fn fork_from_new_thread(&self, mut place: Place, threads: Option<u32>) {
+    fn fork_from_spare_thread(&self, mut place: Place, threads: Option<u32>) {
         let omp = libomp();
         place.confined = false;
         let mut moved = place;
@@ -95,7 +96,7 @@ impl Region<'_> {
             controls.give_to_this_thread();
             self.fork_at(*moved, threads);
         };
-        if threads::run_beside(1, &fork, || {}) == 0 {
+        if !threads::run_on_spare_thread(&fork) {
             self.fork_at(place, threads);
         }
     }

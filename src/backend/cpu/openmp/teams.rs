@@ -4,7 +4,8 @@
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::initial_thread::{Controls, ready_frame, run_as_initial_thread};
+use super::controls::Controls;
+use super::initial_thread::{ready_frame, run_as_initial_thread};
 use super::league::{League, MAX_LEAGUE_THREADS, Request};
 use super::libomp::{CriticalName, Gtid, Location, NOWHERE, libomp};
 use super::parallel::Region;
