@@ -33,6 +33,8 @@ static void expect_member_of(int threads, int *arrived) {
   EXPECT_EQ(omp_get_num_threads(), 1);
 }
 
+// An image without the calls below may borrow the host's team, so the test is built both ways.
+#ifdef STATEFUL
 // These bind to the kernel's team of one. Bound to the host's, they would skip iterations or hang.
 static void orphaned_constructs(void) {
   int count = 0;
@@ -47,9 +49,7 @@ static void orphaned_constructs(void) {
   EXPECT_EQ(count, 12);
 }
 
-// An image without these calls may borrow the host's team, so the test is built both ways.
 static void use_tasks_and_controls(void) {
-#ifdef STATEFUL
   EXPECT_EQ(omp_in_explicit_task(), 0);
   omp_sched_t kind;
   int chunk, arrived = 0, done = 0;
@@ -68,8 +68,11 @@ static void use_tasks_and_controls(void) {
   done = 1;
 #pragma omp taskwait
   EXPECT_EQ(done, 1);
-#endif
 }
+#else
+static void orphaned_constructs(void) {}
+static void use_tasks_and_controls(void) {}
+#endif
 
 static void whole_kernel(void) {
   orphaned_constructs();

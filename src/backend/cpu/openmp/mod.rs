@@ -49,13 +49,17 @@ pub fn replacement(name: &str) -> Option<usize> {
 pub struct Needs {
     /// They create tasks, which libomp would otherwise finish after a region's frames are gone.
     tasks: bool,
-    /// They change or depend on the state of libomp's current task and team, so they cannot borrow the host's.
+    /// They change or depend on the state of libomp's current task and team, so they cannot borrow the
+    /// host's. Even a barrier would wait for the host's `nowait` regions.
     own_team: bool,
 }
 
 impl Needs {
     pub fn note(&mut self, import: &str) {
-        const STATEFUL: [&str; 7] = [
+        const STATEFUL: [&str; 10] = [
+            "__kmpc_barrier",
+            "__kmpc_cancel",
+            "__kmpc_copyprivate",
             "__kmpc_omp_",
             "__kmpc_dispatch_",
             "omp_set_",
