@@ -1,7 +1,5 @@
-// Heat spreads along a rod from a heater that is turned down half-way through.
-//
-// docs/tutorial.md takes this program through `ferry profile` and `ferry check`. It is slow, and its
-// answer is wrong; rod_cured.c is where it ends up.
+// Heat spreads along a rod, from a heater that is turned down half-way through.
+// It is slow and its answer is wrong; docs/tutorial.md finds out why.
 #include <stdio.h>
 
 enum { N = 1 << 20, STEPS = 200 };
@@ -13,7 +11,7 @@ static void set_heater(double power) {
 }
 
 static void step(void) {
-#pragma omp target teams distribute parallel for map(from : next)
+#pragma omp target teams distribute parallel for map(to : heater) map(from : next)
   for (int i = 0; i < N; i++) {
     double left = heat[i > 0 ? i - 1 : i], right = heat[i < N - 1 ? i + 1 : i];
     next[i] = heat[i] + conductivity[i] * (left - 2 * heat[i] + right) + heater[i];
@@ -29,8 +27,9 @@ int main(void) {
   set_heater(1.0);
 #pragma omp target data map(to : heater)
   for (int time = 0; time < STEPS; time++) {
-    if (time == STEPS / 2)
+    if (time == STEPS / 2) {
       set_heater(0.9);
+    }
     step();
   }
 

@@ -6,6 +6,8 @@
 //! waste finder's lock is held alone. No lock is held while the device is asked anything.
 
 mod catalog;
+#[allow(unsafe_code)]
+mod clock;
 mod device;
 mod outputs;
 #[allow(unsafe_code)]
@@ -111,11 +113,6 @@ impl Observer for Profiler {
 }
 
 impl Recorder {
-    #[inline]
-    fn now(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
-    }
-
     #[inline(never)]
     fn record(&'static self, Context { device: view, construct }: Context<'_>, event: &Event<'_>) {
         let Some(device) = self.device(view) else { return };
@@ -126,10 +123,10 @@ impl Recorder {
         let origin = Origin { construct, device: device.number };
         let step = Step { recorder: self, view, device, origin };
         match event {
-            Event::ConstructBegin { kernel, .. } => self.log().begin(origin, *kernel, self.now()),
-            Event::ConstructEnd => self.log().end(origin, self.now()),
-            Event::KernelBegin(_) => self.log().begin_kernel(origin, self.now()),
-            Event::KernelEnd { device_time, .. } => self.log().end_kernel(origin, *device_time, self.now()),
+            Event::ConstructBegin { kernel, .. } => self.log().begin(origin, *kernel),
+            Event::ConstructEnd => self.log().end(origin),
+            Event::KernelBegin(_) => self.log().begin_kernel(origin),
+            Event::KernelEnd { device_time, .. } => self.log().end_kernel(origin, *device_time),
             Event::TransferBegin(movement) => step.begin_transfer(movement),
             Event::TransferEnd { movement, device_time } => step.end_transfer(movement, *device_time),
             Event::Allocated { allocation, reused, took } => step.allocated(allocation, *reused, *took),
@@ -179,7 +176,9 @@ impl Recorder {
         let (address, mut threads) = (ptr::from_ref(this).addr(), lock(&self.threads));
         let log = threads.iter().find(|(known, _)| *known == address).map(|(_, log)| *log).unwrap_or_else(|| {
             let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default().trim_end().into();
-            let log = Box::leak(Box::new(Mutex::new(ThreadLog::new(threads.len(), name, &self.catalog)).into()));
+            let log = Box::leak(Box::new(
+                Mutex::new(ThreadLog::new(threads.len(), name, self.started, &self.catalog)).into(),
+            ));
             threads.push((address, log));
             log
         });
@@ -199,24 +198,22 @@ struct Step<'a> {
 impl Step<'_> {
     fn begin_transfer(&self, movement: &Movement) {
         let Self { recorder, view, device, origin } = *self;
-        let start = recorder.now();
-        let suspicion = device.waste.as_ref().and_then(|waste| waste.before_transfer(view, origin.construct, movement));
+        let Some(waste) = &device.waste else { return recorder.log().begin_transfer() };
+        recorder.log().clock.now();
+        let suspicion = waste.before_transfer(view, origin.construct, movement);
         let mut log = recorder.log();
-        let mut now = start;
-        if suspicion.is_some() {
-            now = recorder.now();
-            log.compared(origin, start, now);
-        }
+        log.compared(origin);
         log.suspicion = suspicion;
-        log.begin_transfer(now);
+        log.begin_transfer();
     }
 
     fn end_transfer(&self, movement: &Movement, device_time: Option<Duration>) {
         let Self { recorder, device, origin, .. } = *self;
-        let (now, mut log) = (recorder.now(), recorder.log());
-        let (subject, ns) = log.end_transfer(origin, movement, device_time, now);
-        let (Some(waste), Some(suspicion)) = (&device.waste, log.suspicion.take()) else { return };
-        let could_overlap = !origin.construct.asynchronous && !log.is_nested();
+        let mut log = recorder.log();
+        let (subject, ns) = log.end_transfer(origin, movement, device_time);
+        let Some(waste) = &device.waste else { return };
+        let Some(suspicion) = log.suspicion.take() else { return };
+        let (could_overlap, now) = (!origin.construct.asynchronous && !log.is_nested(), log.clock.latest());
         let in_turn = could_overlap.then(|| log.serial_run.extend(device.number, movement, subject.region, ns, now));
         drop(log);
 
@@ -224,20 +221,18 @@ impl Step<'_> {
             waste.ran_in_turn(subject, earlier, Tally::one(movement.len, saved_ns));
         }
         waste.after_transfer(origin.construct, movement, suspicion, subject, ns);
-        recorder.log().compared(origin, now, recorder.now());
+        recorder.log().compared(origin);
     }
 
     fn allocated(&self, allocation: &Allocation, reused: bool, took: Duration) {
         let Self { recorder, view, device, origin } = *self;
-        let (ns, now) = (took.as_nanos() as u64, recorder.now());
+        let (ns, mut log) = (took.as_nanos() as u64, recorder.log());
+        let subject = log.allocated(origin, allocation, reused, ns);
+        log.memory_in_use(device.number, device.change_use(allocation.len as i64));
+        drop(log);
         if !reused {
             device.note_growth(view);
         }
-        let mut log = recorder.log();
-        let subject = log.subject(origin, allocation.name);
-        log.allocated(origin, subject, allocation.len, reused, ns, now);
-        log.memory_in_use(device.number, device.change_use(allocation.len as i64), now);
-        drop(log);
         if let Some(waste) = self.waste_finder_for(allocation) {
             waste.allocated(origin.construct, allocation, subject, ns);
         }
@@ -246,13 +241,14 @@ impl Step<'_> {
     /// The allocation's name is not read: the library that mapped it may be closed by now.
     fn freed(&self, allocation: &Allocation) {
         let Self { recorder, view, device, origin } = *self;
-        let now = recorder.now();
-        let compared = self.waste_finder_for(allocation).is_some_and(|it| it.freed(view, origin.construct, allocation));
         let mut log = recorder.log();
+        log.clock.now();
         log.untimed_call(origin);
-        log.memory_in_use(device.number, device.change_use(-(allocation.len as i64)), now);
-        if compared {
-            log.compared(origin, now, recorder.now());
+        log.memory_in_use(device.number, device.change_use(-(allocation.len as i64)));
+        drop(log);
+        if let Some(waste) = self.waste_finder_for(allocation) {
+            waste.freed(view, origin.construct, allocation);
+            recorder.log().compared(origin);
         }
     }
 

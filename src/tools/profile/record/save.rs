@@ -59,7 +59,7 @@ impl Recorder {
             pid: std::process::id(),
             rank: self.outputs.rank.global.or(self.outputs.rank.local),
             started_unix_us: since_epoch.as_micros() as u64,
-            ns: self.now(),
+            ns: self.started.elapsed().as_nanos() as u64,
             ended_by,
             waste_search,
             comparing_ns: 0,

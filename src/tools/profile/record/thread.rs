@@ -4,15 +4,16 @@
 //! saved. Once a site and a name have been seen, recording them allocates nothing.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::catalog::{Catalog, Subject};
+use super::clock::Clock;
 use super::serial::SerialRun;
 use super::timeline::Timeline;
 use super::waste::Suspicion;
-use crate::event::{Construct, ConstructKind, Direction, Movement};
+use crate::event::{Allocation, Construct, ConstructKind, Direction, Movement};
 use crate::source::{Name, Site};
 use crate::sync::lock;
 use crate::tools::profile::format::{Activity, MemorySample, Process, RegionTotals, Span, Tally, VariableTotals};
@@ -54,6 +55,7 @@ struct Frame {
 
 pub struct ThreadLog {
     name: String,
+    pub clock: Clock,
     catalog: &'static Mutex<Catalog>,
     /// The number of libraries closed when the two maps below were last emptied.
     unloads: u64,
@@ -71,9 +73,10 @@ pub struct ThreadLog {
 }
 
 impl ThreadLog {
-    pub fn new(index: usize, name: String, catalog: &'static Mutex<Catalog>) -> Self {
+    pub fn new(index: usize, name: String, started: Instant, catalog: &'static Mutex<Catalog>) -> Self {
         Self {
             name,
+            clock: Clock::new(started),
             catalog,
             unloads: 0,
             region_numbers: FxHashMap::default(),
@@ -103,7 +106,7 @@ impl ThreadLog {
         self.open.iter().any(|frame| frame.kernel_start.is_some())
     }
 
-    pub fn begin(&mut self, origin: Origin<'_>, kernel: Option<&str>, now: u64) {
+    pub fn begin(&mut self, origin: Origin<'_>, kernel: Option<&str>) {
         // Constructs nest only inside kernels, so any other that is still open was handed on.
         while self.open.last().is_some_and(|frame| frame.kernel_start.is_none()) {
             self.close_innermost();
@@ -111,6 +114,7 @@ impl ThreadLog {
         let Origin { construct, device } = origin;
         let region = self.number_region(origin, kernel);
         self.regions[region as usize].count += 1;
+        let now = self.clock.now();
         self.open.push(Frame {
             id: construct.id,
             region,
@@ -119,13 +123,13 @@ impl ThreadLog {
             progress: now,
             comparing_ns: self.comparing_ns,
             kernel_start: None,
-            may_end_elsewhere: construct.asynchronous && construct.kind != ConstructKind::Target,
+            may_end_elsewhere: construct.issued,
         });
     }
 
-    pub fn end(&mut self, origin: Origin<'_>, now: u64) {
+    pub fn end(&mut self, origin: Origin<'_>) {
         if let Some(depth) = self.open.iter().rposition(|frame| frame.id == origin.construct.id) {
-            self.open[depth].progress = now;
+            self.open[depth].progress = self.clock.now();
             while self.open.len() > depth {
                 self.close_innermost();
             }
@@ -142,13 +146,15 @@ impl ThreadLog {
         (end - frame.start).saturating_sub(self.comparing_ns - frame.comparing_ns)
     }
 
-    pub fn begin_kernel(&mut self, origin: Origin<'_>, now: u64) {
+    pub fn begin_kernel(&mut self, origin: Origin<'_>) {
+        let now = self.clock.now();
         if let Some(frame) = self.frame(origin) {
             frame.kernel_start = Some(now);
         }
     }
 
-    pub fn end_kernel(&mut self, origin: Origin<'_>, device_time: Option<Duration>, now: u64) {
+    pub fn end_kernel(&mut self, origin: Origin<'_>, device_time: Option<Duration>) {
+        let now = self.clock.now();
         let Some(frame) = self.frame(origin) else { return };
         let Some(began) = frame.kernel_start.take() else { return };
         frame.progress = now;
@@ -159,8 +165,8 @@ impl ThreadLog {
         self.timeline.add(span);
     }
 
-    pub fn begin_transfer(&mut self, now: u64) {
-        self.transfer_start = now;
+    pub fn begin_transfer(&mut self) {
+        self.transfer_start = self.clock.now();
     }
 
     /// Returns whose transfer it was, and its time.
@@ -169,8 +175,8 @@ impl ThreadLog {
         origin: Origin<'_>,
         movement: &Movement,
         device_time: Option<Duration>,
-        now: u64,
     ) -> (Subject, u64) {
+        let now = self.clock.now();
         let subject = self.subject(origin, movement.name);
         let (start, ns) = placed(self.transfer_start, now, device_time);
         let totals = &mut self.variables[subject.variable as usize];
@@ -185,7 +191,9 @@ impl ThreadLog {
         (subject, ns)
     }
 
-    pub fn allocated(&mut self, origin: Origin<'_>, subject: Subject, bytes: usize, reused: bool, ns: u64, now: u64) {
+    pub fn allocated(&mut self, origin: Origin<'_>, allocation: &Allocation, reused: bool, ns: u64) -> Subject {
+        let (now, bytes) = (self.clock.now(), allocation.len);
+        let subject = self.subject(origin, allocation.name);
         let totals = &mut self.variables[subject.variable as usize];
         totals.allocations += Tally::one(bytes, ns);
         totals.pool_hits += u64::from(reused);
@@ -196,6 +204,7 @@ impl ThreadLog {
             self.timeline.add(item_span(Activity::Allocation, origin, subject, start..now, bytes));
         }
         self.advance(origin, subject.region, ns, now);
+        subject
     }
 
     /// A routine that the events do not time.
@@ -206,12 +215,14 @@ impl ThreadLog {
         }
     }
 
-    pub fn memory_in_use(&mut self, device: u32, bytes: u64, time: u64) {
-        self.timeline.add_memory(MemorySample { time, device, bytes });
+    /// As of the clock's last reading.
+    pub fn memory_in_use(&mut self, device: u32, bytes: u64) {
+        self.timeline.add_memory(MemorySample { time: self.clock.latest(), device, bytes });
     }
 
-    /// Time that the search for waste took, which is not the program's.
-    pub fn compared(&mut self, origin: Origin<'_>, start: u64, now: u64) {
+    /// The time since the clock was last read went on the search for waste, and is not the program's.
+    pub fn compared(&mut self, origin: Origin<'_>) {
+        let (start, now) = (self.clock.latest(), self.clock.now());
         self.comparing_ns += now - start;
         if let Some(frame) = self.frame(origin) {
             frame.progress = now;
@@ -253,7 +264,7 @@ impl ThreadLog {
         })
     }
 
-    pub fn subject(&mut self, origin: Origin<'_>, name: Name) -> Subject {
+    fn subject(&mut self, origin: Origin<'_>, name: Name) -> Subject {
         let region = self.region(origin);
         let variable = *self.variable_numbers.entry((region, name)).or_insert_with(|| {
             let variable = lock(self.catalog).variable(name, region);
@@ -265,7 +276,7 @@ impl ThreadLog {
     /// Adds this thread to `process`, whose tables cover every number given out so far. What is
     /// under way counts up to the process's end.
     pub fn save_into(&self, process: &mut Process) {
-        let now = process.ns;
+        let now = process.ns.max(self.clock.latest());
         process.comparing_ns += self.comparing_ns;
         process.regions.iter_mut().zip(&self.regions).for_each(|(region, more)| region.totals += *more);
         process.variables.iter_mut().zip(&self.variables).for_each(|(variable, more)| variable.totals += *more);

@@ -148,8 +148,7 @@ impl WasteFinder {
         }
     }
 
-    /// Returns whether it compared contents.
-    pub fn freed(&self, device: &dyn DeviceView, construct: &Construct, allocation: &Allocation) -> bool {
+    pub fn freed(&self, device: &dyn DeviceView, construct: &Construct, allocation: &Allocation) {
         let mut state = self.state();
         let within = state.crossings.range(span(allocation.host, allocation.len));
         let within: SmallVec<[_; 4]> = within.map(|(host, crossing)| (*host, *crossing)).collect();
@@ -183,7 +182,6 @@ impl WasteFinder {
                 current.copy = DeviceCopy::Ended;
             }
         }
-        !doubtful.is_empty()
     }
 
     /// `None` for a transfer whose contents we do not follow.
