@@ -17,6 +17,7 @@ pub mod backend;
 pub mod address;
 pub mod clause;
 pub mod config;
+pub mod entry_table;
 pub mod error;
 pub mod event;
 pub mod image;

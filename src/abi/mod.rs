@@ -8,7 +8,6 @@ mod async_memory;
 mod constructs;
 mod device_runtime;
 mod devices;
-mod entry_table;
 mod ferry_api;
 mod interop;
 mod layout;

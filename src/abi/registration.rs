@@ -2,10 +2,10 @@
 
 use std::ffi::CStr;
 
-use super::entry_table::{self, RawEntry};
 use super::layout::BinaryDescriptor;
 use super::{array, runtime};
 use crate::address::HostAddr;
+use crate::entry_table::{self, REQUIRES, RawEntry};
 use crate::image::Image;
 use crate::runtime::{Entry, EntryKind, Registration, Requirements};
 use crate::source::Name;
@@ -15,7 +15,6 @@ const LINK: u32 = 1;
 const CONSTRUCTOR: u32 = 2;
 const DESTRUCTOR: u32 = 4;
 const INDIRECT: u32 = 8;
-pub const REQUIRES: u32 = 0x10;
 const INDIRECT_TABLE: u32 = 0x20;
 
 /// # Safety

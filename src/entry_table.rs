@@ -10,6 +10,9 @@ const NEW_BYTES: usize = 56;
 const NEW_VERSION: u64 = 1;
 const LANGUAGE_OPENMP: u64 = 1;
 
+/// The flags of an entry that has no address, and carries `requires` clauses in its data.
+pub const REQUIRES: u32 = 0x10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawEntry {
     pub address: HostAddr,
@@ -39,7 +42,7 @@ pub fn parse(table: &[u8]) -> Result<Vec<RawEntry>, String> {
     let old =
         table.chunks_exact(OLD_BYTES).map(|record| raw_entry(record, 0, number(record, 24, 4), number(record, 28, 4)));
     let entries: Vec<_> = old.collect();
-    let is_sound = |entry: &RawEntry| !entry.address.is_null() || entry.flags == super::registration::REQUIRES;
+    let is_sound = |entry: &RawEntry| !entry.address.is_null() || entry.flags == REQUIRES;
     if table.len().is_multiple_of(OLD_BYTES) && entries.iter().all(is_sound) {
         return Ok(entries);
     }
