@@ -116,14 +116,17 @@ fn a_clone_installs_and_can_then_be_deleted() {
                    git --git-dir=origin.git --work-tree="$1" -c user.name=test -c user.email= commit -qm snapshot
                    git clone -q "file://$PWD/origin.git" checkout"#;
     shell(clone, [repository()]).env("GIT_CONFIG_GLOBAL", "/dev/null").in_folder(&work).succeeds();
-    // Starting from copies of the dependencies that Cargo has built saves a minute.
-    let seed = r#"to=$PWD/checkout/target/debug && mkdir -p "$to" && cd "$1"
+    // To save minutes, start from copies of the dependencies as built for this test, and do not optimise.
+    let built = ferry().parent().unwrap();
+    let seed = r#"mkdir .cargo && printf '[profile.release.package.ferry]\nopt-level = 0\n' >.cargo/config.toml
+                  to=$PWD/checkout/target/${1##*/} && mkdir -p "$to" && cd "$1"
                   find .fingerprint build deps -maxdepth 1 -mindepth 1 ! -name 'ferry-*' ! -name '*omptarget*' \
                     \( -type d -o -name 'lib*' \) -exec cp -a --parents -t "$to" {} +"#;
-    shell(seed, [ferry().parent().unwrap()]).in_folder(&work).succeeds();
+    shell(seed, [built]).in_folder(&work).succeeds();
 
-    let install = "checkout/scripts/install --prefix=installed --profile dev && rm -rf checkout origin.git";
-    let install = shell(install, [""; 0]).env_remove("CARGO_TARGET_DIR").env("CARGO_INCREMENTAL", "0");
+    let install = r#"checkout/scripts/install --prefix=installed "$@" && rm -rf checkout origin.git"#;
+    let install = shell(install, built.ends_with("debug").then_some("--profile=dev"));
+    let install = install.env_remove("CARGO_TARGET_DIR").env("CARGO_INCREMENTAL", "0");
     install.timeout(Duration::from_secs(900)).in_folder(&work).succeeds();
     assert_cmake_project_works(&work, &work.join("installed"));
     assert_run_works(&work.join("installed"));

@@ -48,7 +48,7 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "FERRY_POOL_LIMIT",
-        default: "a share of the device's memory",
+        default: "1/8 of a GPU's memory; 1/16 of the host's for a CPU device",
         meaning: "The most idle memory that each device keeps for reuse. 0 keeps none.",
         field: Field::Size(|config, bytes| config.pool_limit = Some(bytes)),
     },
@@ -91,13 +91,13 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "OMP_NUM_TEAMS",
-        default: "no limit",
-        meaning: "The most teams that a kernel gets.",
+        default: "the device's choice",
+        meaning: "The most teams that a kernel with no `num_teams` clause gets.",
         field: Field::Count(INT_MAX, |config, count| config.num_teams = positive(count)),
     },
     Setting {
         name: "OMP_TEAMS_THREAD_LIMIT",
-        default: "no limit",
+        default: "the device's limit",
         meaning: "The most threads that a team gets.",
         field: Field::Count(INT_MAX, |config, count| config.teams_thread_limit = positive(count)),
     },
