@@ -138,6 +138,12 @@ fn a_long_run_has_exact_totals_and_says_that_its_timeline_is_thinned() {
 }
 
 #[test]
+fn timing_a_warm_region_allocates_nothing() {
+    let process = record_success(Source::new("profile/warm.c").build().run().env("FERRY_PROFILE_WASTE", "off"));
+    assert_eq!(region(&process, "heap_calls_of").totals.kernels, 1010);
+}
+
+#[test]
 fn threads_that_have_ended_pass_their_logs_on() {
     let process = record_success(case("short_lived_threads"));
     assert_eq!(region(&process, "runs_on_device").totals.kernels, 200);

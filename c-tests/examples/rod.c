@@ -1,5 +1,5 @@
 // Heat spreads along a rod, from a heater that is turned down half-way through.
-// It is slow and its answer is wrong; docs/tutorial.md finds out why.
+// It is slow and its answer is wrong; docs/tutorial.md finds out why, and cures both.
 #include <stdio.h>
 
 enum { N = 1 << 20, STEPS = 200 };
