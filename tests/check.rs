@@ -123,6 +123,18 @@ fn finds_a_source_changed_in_flight() {
 }
 
 #[test]
+fn finds_a_source_changed_during_a_nowait_copy() {
+    assert_twins("in_flight_nowait.c", &source("in_flight_nowait.c").build(), 1);
+}
+
+#[test]
+fn a_forked_child_is_checked() {
+    let run = source("forked.c").build().run();
+    assert_as_marked("forked.c", &checked(run.clone()).fails_with(&["1 error, no notes in 2 processes"]));
+    assert_eq!(findings(&checked(run.arg("fixed")).succeeds()), []);
+}
+
+#[test]
 fn a_crash_names_its_region_and_still_kills() {
     let program = source("crash.c").build();
     let outcome = checked(program.run()).output();

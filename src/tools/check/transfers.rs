@@ -126,6 +126,11 @@ impl Scene<'_> {
             Unwritten::Tail(tally) if what.is_section() => (false, tally),
             Unwritten::Tail(_) | Unwritten::Nothing => return None,
         };
+        let cure = if what.len <= size_of::<f64>() && !what.is_section() {
+            "map it `tofrom`, on the region too: a scalar that a region does not map is private to it"
+        } else {
+            "send the host's values first, as `tofrom` does; or write all of it; or copy back only what is written"
+        };
         Some(Finding {
             severity: Severity::error_if(sure),
             kind: "unwritten",
@@ -133,7 +138,7 @@ impl Scene<'_> {
             headline: format!("device memory that nothing wrote was copied over {what}"),
             details: vec![format!("it replaced {}", tally.within(movement.len)), block.origin()],
             what,
-            cure: "send the host's values first, as `tofrom` does; or write all of it; or copy back only what is written",
+            cure,
         })
     }
 
