@@ -256,6 +256,12 @@ pub trait Observer: Send + Sync {
         false
     }
 
+    /// Whether it needs `Entered`, `Leaving` and `Updating`, which come for every item. It may get
+    /// them all the same.
+    fn wants_decisions(&self) -> bool {
+        true
+    }
+
     /// Time to write out what is kept. Other threads may still send events.
     fn end(&self, _ending: Ending) {}
 

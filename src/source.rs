@@ -58,9 +58,21 @@ fn is_fortran_file(text: &str) -> bool {
     text.rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending)))
 }
 
+fn demangle(function: &str) -> Option<String> {
+    match function.strip_prefix("_Q") {
+        Some("Qmain") => Some("the main program".into()),
+        // flang tags each scope with a capital, and writes names in lower case: `_QMmeshPrefine`.
+        Some(scopes) => Some(scopes.split(char::is_uppercase).filter(|name| !name.is_empty()).collect::<Vec<_>>().join("::")),
+        // A short C name such as `f` would demangle as a type.
+        None => cpp_demangle::Symbol::new(Some(function).filter(|name| name.starts_with("_Z"))?).ok()?.demangle().ok(),
+    }
+}
+
 impl Place {
     pub fn parse(text: &str) -> Option<Self> {
         let (file, function, line) = fields(text)?;
+        // flang has no file to give for a data construct.
+        let file = if file == "FIRModule" { "" } else { file };
         (line != 0 || file != "unknown").then(|| Self { file: file.into(), function: function.into(), line })
     }
 
@@ -70,11 +82,8 @@ impl Place {
         let rest = symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?;
         let (function, line) = rest.rsplit_once("_l")?;
         let line = line.split('_').next()?.parse().ok()?;
-        // Only `_Z` names are mangled; a short C name such as `f` would demangle as a type.
-        let demangled = Some(function)
-            .filter(|name| name.starts_with("_Z"))
-            .and_then(|name| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
-        Some(Self { file: String::new(), function: demangled.unwrap_or_else(|| function.into()), line })
+        let function = demangle(function).unwrap_or_else(|| function.into());
+        Some(Self { file: String::new(), function, line })
     }
 }
 
@@ -89,7 +98,10 @@ impl Variable {
         let file_first = is_fortran_file(first) && !second.contains(['.', '/']);
         let (expression, file) = if file_first { (second, first) } else { (first, second) };
         let known = !expression.is_empty() && (line != 0 || expression != "unknown");
-        known.then(|| Self { expression: expression.into(), file: file.into(), line })
+        // flang does not name an allocatable.
+        let is_unnamed = file_first && expression == "unknown";
+        let expression = if is_unnamed { format!("the array declared at {file}:{line}") } else { expression.into() };
+        known.then(|| Self { expression, file: file.into(), line })
     }
 }
 
@@ -149,5 +161,6 @@ mod tests {
         assert_eq!(place("__omp_offloading_fe00_1a2b_my_loop_l17"), "line 17 of my_loop");
         assert_eq!(place("__omp_offloading_fe00_1a2b_f_l17_1"), "line 17 of f");
         assert_eq!(place("__omp_offloading_1_2__Z4stepi_l9"), "line 9 of step(int)");
+        assert_eq!(place("__omp_offloading_1_2__QMmeshPrefine_l9"), "line 9 of mesh::refine");
     }
 }

@@ -146,7 +146,7 @@ impl Plan {
 
     /// That mapping's entry, if the plan `keeps_mappings`.
     pub fn mapping(&self, index: usize) -> Option<Mapping> {
-        let device = self.home(index)?.block.address;
+        let device = self.home(index).filter(|_| self.keeps_mappings)?.block.address;
         Some(Mapping { device, ..*self.mappings.get(self.homes[index] as usize)? })
     }
 

@@ -21,7 +21,9 @@ struct Generation {
 #[derive(Default)]
 pub struct Observers {
     first: OnceBox<Generation>,
-    is_active: AtomicBool,
+    /// A bit for each observer that is not idle.
+    active: AtomicU64,
+    want_decisions: AtomicBool,
     ids_given_out: AtomicU64,
 }
 
@@ -40,16 +42,23 @@ impl Observers {
     }
 
     fn list(&self) -> impl Iterator<Item = &dyn Observer> {
-        self.latest().into_iter().flat_map(|latest| &latest.observers).map(|observer| &**observer)
+        self.latest().map_or(&[][..], |latest| &latest.observers).iter().map(|observer| &**observer)
     }
 
     pub fn refresh(&self) {
-        self.is_active.store(self.list().any(|observer| !observer.is_idle()), Ordering::Release);
+        let active = || self.list().enumerate().filter(|(_, observer)| !observer.is_idle());
+        self.want_decisions.store(active().any(|(_, observer)| observer.wants_decisions()), Ordering::Relaxed);
+        self.active.store(active().map(|(index, _)| 1 << index).sum(), Ordering::Release);
     }
 
     #[inline(always)]
     pub fn are_active(&self) -> bool {
-        self.is_active.load(Ordering::Acquire)
+        self.active.load(Ordering::Acquire) != 0
+    }
+
+    #[inline(always)]
+    pub fn want_decisions(&self) -> bool {
+        self.want_decisions.load(Ordering::Relaxed)
     }
 
     pub fn guard_bytes(&self) -> usize {
@@ -117,8 +126,12 @@ impl Watch<'_> {
     #[inline(never)]
     pub fn send(&self, event: Event<'_>) {
         let context = Context { device: self, construct: self.construct };
-        if let Some(latest) = self.runtime.observers.latest() {
-            latest.observers.iter().for_each(|observer| observer.observe(context, &event));
+        let observers = &self.runtime.observers;
+        let active = observers.active.load(Ordering::Relaxed);
+        for (index, observer) in observers.list().enumerate() {
+            if active >> index & 1 != 0 {
+                observer.observe(context, &event);
+            }
         }
     }
 }

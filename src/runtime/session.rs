@@ -32,7 +32,7 @@ impl Session {
         }
         let is_observed = runtime.observers.are_active();
         let id = if is_observed && construct.id == 0 { runtime.observers.next_id() } else { construct.id };
-        lane.work.plan.keeps_mappings = is_observed;
+        lane.work.plan.keeps_mappings = runtime.observers.want_decisions();
         lane.work.request.clear();
         Ok(Self { runtime, device, construct: Construct { id, ..*construct }, lane, is_observed })
     }
@@ -98,7 +98,7 @@ impl Session {
     /// Tells observers what the table decided for each item, in an entry, an exit or an update.
     #[inline(always)]
     pub fn tell_decisions(&self, step: ConstructKind) {
-        if let Some(watch) = self.watch() {
+        if let Some(watch) = self.watch().filter(|_| self.lane.work.plan.keeps_mappings) {
             self.send_decisions(watch, step);
         }
     }

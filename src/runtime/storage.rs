@@ -193,7 +193,8 @@ impl Session {
         if let Some(watch) = self.watch() {
             let plan = &self.lane.work.plan;
             for touched in plan.touched.iter().filter(|touched| touched.is_ended()) {
-                let name = plan.mapping(touched.item as usize).map_or(Name::default(), |mapping| mapping.name);
+                let item_name = self.lane.work.request.items[touched.item as usize].name;
+                let name = plan.mapping(touched.item as usize).map_or(item_name, |mapping| mapping.name);
                 let (host, device, len) = (touched.host, touched.block.address, touched.len);
                 watch.send(Event::Freed(Allocation { name, host, device, len, private: false }));
             }

@@ -120,9 +120,6 @@ impl Info {
 
 impl Observer for Info {
     fn observe(&self, Context { device, construct }: Context<'_>, event: &Event<'_>) {
-        if self.is_idle() {
-            return;
-        }
         let (bit, text) = match (event, construct) {
             (Event::ConstructBegin { items, .. }, Some(construct)) => (ARGUMENTS, arguments(construct, items)),
             (Event::Entered(decision) | Event::Updating(decision), _) => decided(decision, "Creating new"),
