@@ -4,7 +4,6 @@
 enum { SMALL = 16, LARGE = 1 << 17, HUGE = 9 << 20, NODES = 100000, SIDE = 256 };
 
 void *llvm_omp_target_alloc_host(size_t bytes, int device);
-void llvm_omp_target_free_host(void *memory, int device);
 
 static double resident[SMALL];
 

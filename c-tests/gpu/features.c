@@ -8,7 +8,7 @@ void llvm_omp_target_free_shared(void *memory, int device);
 void *llvm_omp_target_lock_mem(void *memory, size_t bytes, int device);
 void llvm_omp_target_unlock_mem(void *memory, int device);
 
-enum { WORDS = 1 << 18 };
+enum { WORDS = 1 << 19 };
 
 static void add_one_on(int device) {
   int x = 41;
@@ -109,6 +109,14 @@ static void beside_own_context(void) {
   }
 }
 
+static void pinned_by_own_call(void) {
+  int *values;
+  first_device();
+  DRIVER("cuMemHostAlloc", "", (int **, size_t, unsigned), &values, WORDS * sizeof *values, 0);
+  printf("%p\n", (void *)values);
+  negate(values);
+}
+
 static void own_work_on_our_stream(void) {
   unsigned char bytes[64] = {0};
   omp_interop_t interop = omp_interop_none;
@@ -148,7 +156,7 @@ int main(int argc, char **argv) {
       STEP(print_nowait),       STEP(managed),
       STEP(pinned_on_request),  STEP(between_devices),
       STEP(beside_own_context), STEP(own_work_on_our_stream),
-      STEP(forks),
+      STEP(forks),              STEP(pinned_by_own_call),
   };
   RUN_STEPS(steps, 0, argv);
 }

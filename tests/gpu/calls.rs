@@ -53,6 +53,13 @@ fn a_rectangle_is_one_copy() {
 }
 
 #[test]
+fn a_rectangle_whose_pitch_is_refused_goes_row_by_row() {
+    let refusing = run(Target::Hip, &["rectangle"]).env("STANDIN_FAIL_NAME", "2D").env("STANDIN_FAIL_CODE", "1");
+    let outcome = refusing.env("STANDIN_FAIL_RATE", "1").succeeds();
+    assert_eq!(Log::of(&outcome).step("rectangle").count("HtoD"), 254);
+}
+
+#[test]
 fn a_deep_copy_of_100_000_structures_takes_few_copies() {
     let outcome = run(Target::Cuda, &["deep_copy"]).succeeds();
     let log = Log::of(&outcome).step("deep_copy");

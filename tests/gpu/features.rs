@@ -91,6 +91,12 @@ fn managed_and_pinned_memory_need_no_staging() {
 }
 
 #[test]
+fn memory_that_the_program_pinned_itself_needs_no_staging() {
+    let outcome = step(Target::Cuda, "pinned_by_own_call").succeeds();
+    assert!(Log::of(&outcome).values("HtoD", "from").contains(&outcome.stdout.trim()));
+}
+
+#[test]
 fn unified_shared_memory_needs_a_gpu_that_has_it() {
     for target in Target::GPUS {
         let run = Source::new("gpu/unified.c").target(target).build().run();

@@ -7,6 +7,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::driver::Vendor;
 use super::locked;
 use super::module::Loaded;
 
@@ -14,8 +15,12 @@ static BEGUN: AtomicBool = AtomicBool::new(false);
 static INSTALLED_BY: AtomicU32 = AtomicU32::new(0);
 static STARTED: Mutex<Vec<Weak<Loaded>>> = Mutex::new(Vec::new());
 
-/// Call just after starting a driver.
-pub fn install_handler() {
+/// Call just after starting a driver. Only its first start installs the driver's own handler.
+pub fn install_handler(vendor: Vendor) {
+    static INSTALLED: [AtomicBool; 2] = [AtomicBool::new(false), AtomicBool::new(false)];
+    if INSTALLED[vendor as usize].swap(true, Ordering::Relaxed) {
+        return;
+    }
     INSTALLED_BY.store(std::process::id(), Ordering::Relaxed);
     // SAFETY: the library is never unloaded. Without the handler, only destructors are lost.
     unsafe { libc::atexit(finish_modules) };

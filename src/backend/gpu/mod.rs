@@ -31,7 +31,7 @@ use crate::image::{Architecture, Image};
 pub fn devices(kind: DeviceKind, config: &Config) -> std::result::Result<Vec<Arc<dyn Backend>>, String> {
     let vendor = Vendor::of(kind).ok_or("CPU devices have no GPU driver")?;
     let calls: &'static Calls = Box::leak(Box::new(Calls::start(vendor)?));
-    exit::install_handler();
+    exit::install_handler(vendor);
     let explain = |status| format!("the {} driver could not list its GPUs: {}", vendor.name(), calls.explain(status));
     let identities = Identity::all(calls).map_err(explain)?;
     if identities.is_empty() {
