@@ -7,16 +7,10 @@ use super::league::ANY_NUMBER;
 pub use super::libomp::Location;
 use super::libomp::libomp;
 pub use super::parallel::Region;
+pub use super::teams::Mode;
 use super::teams::{Construct, kernel_frame};
 use crate::address::DeviceAddr;
 use crate::backend::cpu::frame::MAX_TEAM_THREADS;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// Each team is one parallel region, as in `teams distribute parallel do`.
-    OneRegion,
-    General,
-}
 
 impl Mode {
     /// # Safety
@@ -40,7 +34,7 @@ pub fn run_teams(mode: Mode, teams: u32, kernel: &(dyn Fn() + Sync)) {
         (Mode::OneRegion, MAX_TEAM_THREADS) => ANY_NUMBER,
         (Mode::OneRegion, bound) => bound,
     };
-    Construct { teams, thread_limit: 0, first_demand, reduces_in_region: mode == Mode::OneRegion, body: kernel }.run();
+    Construct { teams, thread_limit: 0, first_demand, mode: Some(mode), body: kernel }.run();
 }
 
 /// A `parallel` construct. A clause that is not positive was not given.

@@ -1,11 +1,15 @@
 //! How many teams a kernel gets, how many run at once, and with how many threads each.
 //!
 //! A `teams distribute parallel for` runs best as one team with every core, and a `teams distribute`
-//! as one team per core, but the two begin with the same call. So a first launch gets a team per
-//! core, which keeps every core busy either way, and later ones go by what a team then demanded.
+//! as one team per core, but the two begin with the same call. So a first launch gets many small
+//! teams, which keeps every core busy either way, and later ones go by what a team then demanded.
 
 /// The most threads that the teams running at once can have between them.
 pub const MAX_LEAGUE_THREADS: u32 = 8192;
+
+/// In case a loop of unknown shape has a dynamic schedule, which teams of one thread cannot follow,
+/// cores take teams from a longer list as they come free.
+const TEAMS_PER_CORE_WHEN_GUESSING: u32 = 8;
 
 /// The demand of a team that is one parallel region of no particular size.
 pub const ANY_NUMBER: u32 = u32::MAX;
@@ -26,6 +30,7 @@ pub struct Request {
     pub thread_limit: u32,
     /// The threads that a team is expected to call for; at least 1.
     pub demand: u32,
+    pub demand_is_guess: bool,
     /// Of the distributed loop. 0: unknown.
     pub trip_count: u64,
 }
@@ -42,9 +47,10 @@ impl Request {
     pub fn fit(&self, cores: u32) -> League {
         let demand = if self.demand == ANY_NUMBER && self.teams > 0 { 1 } else { self.demand };
         let room = (cores / demand.min(self.thread_limit)).max(1);
+        let most = if self.demand_is_guess && room > 1 { room * TEAMS_PER_CORE_WHEN_GUESSING } else { room };
         let teams = match (self.teams, self.trip_count) {
             (0, 0) => room,
-            (0, trips) => trips.min(room.into()) as u32,
+            (0, trips) => trips.min(most.into()) as u32,
             (asked, _) => asked,
         };
         let at_once = teams.min(room);
@@ -58,7 +64,7 @@ mod tests {
 
     fn on_64_cores(teams: u32, thread_limit: u32, regions: &[u32], trip_count: u64) -> (u32, u32, u32) {
         let demand = regions.iter().copied().fold(0, demand_after_region).max(1);
-        let league = Request { teams, thread_limit, demand, trip_count }.fit(64);
+        let league = Request { teams, thread_limit, demand, demand_is_guess: false, trip_count }.fit(64);
         (league.teams, league.at_once, league.threads)
     }
 
@@ -73,5 +79,12 @@ mod tests {
         assert_eq!(on_64_cores(1000, 256, &[0], 1000), (1000, 64, 1), "a GPU's geometry");
         assert_eq!(on_64_cores(2, 1024, &[0], 1000), (2, 2, 32), "num_teams(2)");
         assert_eq!(on_64_cores(9, 128, &[128], 0), (9, 1, 64), "more threads than cores");
+    }
+
+    #[test]
+    fn a_guess_leaves_teams_over_to_balance_the_load() {
+        let request = Request { teams: 0, thread_limit: 1024, demand: 1, demand_is_guess: true, trip_count: 1000 };
+        assert_eq!(request.fit(64), League { teams: 512, at_once: 64, threads: 1 });
+        assert_eq!(request.fit(1), League { teams: 1, at_once: 1, threads: 1 });
     }
 }

@@ -12,13 +12,21 @@ use super::parallel::Region;
 use crate::backend::cpu::call::{self, variadic_function};
 use crate::backend::cpu::frame::{Frame, KernelRole, MAX_TEAM_THREADS, Place, Role, Setup};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Each team is one parallel region, as in `teams distribute parallel do`.
+    OneRegion,
+    General,
+}
+
 pub struct Construct<'a> {
     /// The clauses. 0: not given.
     pub teams: u32,
     pub thread_limit: u32,
     /// The demand to expect of a team when the kernel has not run before.
     pub first_demand: u32,
-    pub reduces_in_region: bool,
+    /// What flang says of the kernel. clang says nothing.
+    pub mode: Option<Mode>,
     pub body: &'a (dyn Fn() + Sync),
 }
 
@@ -50,10 +58,12 @@ impl Construct<'_> {
         }
         // SAFETY: a kernel outlives its launches.
         let last_demand = unsafe { &*kernel.last_demand };
+        let learnt = Some(last_demand.load(Relaxed)).filter(|&demand| demand > 0);
         let request = Request {
             teams: or_default(self.teams, &defaults.teams),
             thread_limit: place.thread_limit,
-            demand: Some(last_demand.load(Relaxed)).filter(|&demand| demand > 0).unwrap_or(self.first_demand),
+            demand: learnt.unwrap_or(self.first_demand),
+            demand_is_guess: learnt.is_none() && self.mode.is_none(),
             trip_count: kernel.trip_count,
         };
         let initial = Controls::initial();
@@ -87,7 +97,10 @@ impl Teams<'_> {
     fn run_team(&self, team: u32) {
         let mut place = self.place;
         place.team = team;
-        let role = Role::Team { threads: self.league.threads, reduces_in_region: self.construct.reduces_in_region };
+        let role = Role::Team {
+            threads: self.league.threads,
+            reduces_in_region: self.construct.mode == Some(Mode::OneRegion),
+        };
         let frame = Frame::new(place, Setup::Pending, role);
         run_as_initial_thread(&frame, self.construct.body);
         let demand = frame.demand.get().max(1);
@@ -126,7 +139,7 @@ unsafe extern "C" fn run_fork_teams(arguments: *mut u64) {
         ready_frame();
         region.run();
     };
-    Construct { teams, thread_limit, first_demand, reduces_in_region: false, body: &body }.run();
+    Construct { teams, thread_limit, first_demand, mode: None, body: &body }.run();
 }
 
 fn reduces_across_teams() -> bool {
