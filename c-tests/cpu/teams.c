@@ -70,6 +70,34 @@ static void schedules(int teams, int chunk) {
     CHECK_EQ(visits[i], 4);
 }
 
+static void worksharing(int threads, int chunk) {
+  int owner[N], visits[N] = {0}, last = -1, sections = 0;
+#pragma omp target parallel num_threads(threads) map(last, sections)
+  {
+#pragma omp for schedule(monotonic : static, chunk) lastprivate(last)
+    for (int i = 0; i < N; i++)
+      owner[i] = omp_get_thread_num(), visits[i]++, last = i;
+#pragma omp for simd schedule(simd : static, chunk)
+    for (int i = 0; i < N; i++)
+      visits[i]++;
+#pragma omp for schedule(static)
+    for (long i = N - 1; i >= 0; i--)
+      visits[i]++;
+#pragma omp sections reduction(+ : sections)
+    {
+      sections += 1;
+#pragma omp section
+      sections += 10;
+    }
+  }
+  CHECK_EQ(last, N - 1);
+  CHECK_EQ(sections, 11);
+  for (int i = 0; i < N; i++) {
+    CHECK_EQ(owner[i], i / chunk % threads);
+    CHECK_EQ(visits[i], 3);
+  }
+}
+
 // No atomic instruction can combine these.
 struct pair {
   long count, sum;
@@ -119,6 +147,7 @@ int main(void) {
     limits(5 + launch);
     every_core_is_used(launch);
     schedules(1, 400), schedules(3, 7), schedules(2000, 1), schedules(5, 5000);
+    worksharing(1, 4), worksharing(3, 8), worksharing(5, 600);
     reductions(1), reductions(3), reductions(200);
   }
   device_defaults();

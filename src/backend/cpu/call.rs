@@ -1,33 +1,29 @@
 //! Calls to functions whose parameter count is known only at run time. The compiler makes every
 //! parameter of a kernel or an outlined region one 8-byte integer, so none goes in an SSE register.
 
-use std::arch::asm;
-
-const IN_REGISTERS: usize = 6;
-
 /// # Safety
 /// `function` is the address of a C function that takes these arguments, and does not unwind.
-#[inline]
+#[inline(always)]
 pub unsafe fn with_words(function: usize, arguments: &[u64]) {
-    let register = |index| arguments.get(index).copied().unwrap_or(0u64);
-    let on_stack = arguments.get(IN_REGISTERS..).unwrap_or_default();
-    // The stack pointer moves inside a function with unwind information, so debuggers can walk through.
-    if !on_stack.is_empty() {
-        // SAFETY: the caller's contract, and there are more arguments than registers.
-        return unsafe { with_stack_words(function, arguments.as_ptr(), on_stack.len()) };
-    }
-    // SAFETY: the caller's contract; the callee ignores registers that it has no parameter for.
-    unsafe {
-        asm!("call {function}", function = in(reg) function,
-            in("rdi") register(0), in("rsi") register(1), in("rdx") register(2),
-            in("rcx") register(3), in("r8") register(4), in("r9") register(5), clobber_abi("C"));
-    }
+    // SAFETY: the caller's contract.
+    unsafe { with_joined_words(function, arguments, &[]) }
 }
 
 /// # Safety
-/// As for [`with_words`]. `arguments` holds six words and then `on_stack` more, at least one.
+/// As for [`with_words`], with `first` and then `rest` as the arguments.
+#[inline(always)]
+pub unsafe fn with_joined_words(function: usize, first: &[u64], rest: &[u64]) {
+    // SAFETY: the caller's contract.
+    unsafe { push_and_call(function, first.as_ptr(), first.len(), rest.as_ptr(), rest.len()) }
+}
+
+/// Pushes every argument and pops the first six into their registers. The unwind directives let
+/// debuggers and profilers walk through.
+///
+/// # Safety
+/// As for [`with_joined_words`].
 #[unsafe(naked)]
-unsafe extern "C" fn with_stack_words(function: usize, arguments: *const u64, on_stack: usize) {
+unsafe extern "C" fn push_and_call(function: usize, first: *const u64, firsts: usize, rest: *const u64, rests: usize) {
     std::arch::naked_asm!(
         ".cfi_startproc",
         "push rbp",
@@ -35,21 +31,30 @@ unsafe extern "C" fn with_stack_words(function: usize, arguments: *const u64, on
         ".cfi_offset rbp, -16",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
-        "mov r11, rdi",
-        "mov r10, rsi",
-        // An odd count needs a word of padding to keep the stack 16-byte aligned at the call.
-        "test dl, 1",
-        "jz 2f",
-        "push rax",
-        "2: push qword ptr [r10 + 40 + 8 * rdx]",
-        "dec rdx",
+        // Six words to pop if arguments are fewer, and one more to align the stack if their count is odd.
+        "lea eax, [rdx + r8]",
+        "and eax, 1",
+        "lea eax, [48 + 8 * rax]",
+        "sub rsp, rax",
+        "test r8, r8",
+        "jz 3f",
+        "2: push qword ptr [rcx + 8 * r8 - 8]",
+        "dec r8",
         "jnz 2b",
-        "mov rdi, [r10]",
-        "mov rsi, [r10 + 8]",
-        "mov rdx, [r10 + 16]",
-        "mov rcx, [r10 + 24]",
-        "mov r8, [r10 + 32]",
-        "mov r9, [r10 + 40]",
+        "3: test rdx, rdx",
+        "jz 5f",
+        "4: push qword ptr [rsi + 8 * rdx - 8]",
+        "dec rdx",
+        "jnz 4b",
+        "5: mov r11, rdi",
+        "pop rdi",
+        "pop rsi",
+        "pop rdx",
+        "pop rcx",
+        "pop r8",
+        "pop r9",
+        // A variadic callee learns here that no vector register is in use.
+        "xor eax, eax",
         "call r11",
         "leave",
         ".cfi_def_cfa rsp, 8",
@@ -59,7 +64,7 @@ unsafe extern "C" fn with_stack_words(function: usize, arguments: *const u64, on
 }
 
 /// Defines a C function that takes any number of 8-byte integers, as libomp's variadic routines
-/// do, and passes `$handler` a pointer to them, laid out as one array that it may change.
+/// do, and passes `$handler` a pointer to them, laid out as one array.
 macro_rules! variadic_function {
     ($(#[$doc:meta])* $visibility:vis $name:ident => $handler:path) => {
         $(#[$doc])*

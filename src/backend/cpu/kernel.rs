@@ -35,20 +35,27 @@ impl CpuKernel {
         if arguments.len() > MAX_ARGUMENTS {
             return Err(too_many_arguments(arguments.len()));
         }
-        // SAFETY: the compiler built the kernel and its launch to match, in this convention.
-        let call = || unsafe {
-            match launch.convention {
-                Convention::Plain | Convention::EnvironmentFirst => call::with_words(self.entry.0, arguments),
-                Convention::EnvironmentLast => call_with_slots(self.entry, arguments),
-            }
-        };
+        let convention = launch.convention;
         let role = KernelRole { last_demand: &self.last_demand, trip_count: bounds.trip_count, clauses: (0, 0).into() };
         let frame = Frame::new(Place::of_kernel(&self.program, bounds.threads[0])?, Setup::Pending, Role::Kernel(role));
         openmp::run_as_initial_thread(&frame, || match self.gpu_style {
-            Some(mode) if bounds.has_teams && bounds.teams[0] != 1 => fortran::run_teams(mode, bounds.teams[0], &call),
-            _ => call(),
+            Some(mode) if bounds.has_teams && bounds.teams[0] != 1 => {
+                fortran::run_teams(mode, bounds.teams[0], &move || self.call(convention, arguments))
+            }
+            _ => self.call(convention, arguments),
         });
         Ok(())
+    }
+
+    #[inline(always)]
+    fn call(&self, convention: Convention, arguments: &[u64]) {
+        // SAFETY: the compiler built the kernel and its launch to match, in this convention.
+        unsafe {
+            match convention {
+                Convention::Plain | Convention::EnvironmentFirst => call::with_words(self.entry.0, arguments),
+                Convention::EnvironmentLast => call_with_slots(self.entry, arguments),
+            }
+        }
     }
 }
 

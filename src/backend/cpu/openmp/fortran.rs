@@ -1,11 +1,11 @@
 //! flang's kernels. It compiles for a CPU device as for a GPU: each team runs the whole kernel,
 //! and regions and loops are calls to a device runtime, which is this.
 
-use super::distribute::Share;
 use super::initial_thread::ready_frame;
 use super::league::ANY_NUMBER;
 pub use super::libomp::Location;
 use super::libomp::libomp;
+use super::loops::Share;
 pub use super::parallel::Region;
 pub use super::teams::Mode;
 use super::teams::{Construct, kernel_frame};
@@ -58,10 +58,7 @@ pub struct Sharing {
 pub fn run_loop(trips: u64, sharing: Sharing, iteration: impl Fn(u64)) {
     const ALONE: Share = Share { index: 0, of: 1 };
     let team = sharing.teams.map_or(ALONE, |_| Share::of_this_team());
-    let thread = sharing.threads.map_or(ALONE, |_| {
-        ready_frame();
-        Share { index: (libomp().thread_num)() as u64, of: (libomp().num_threads)() as u64 }
-    });
+    let thread = sharing.threads.map_or(ALONE, |_| Share::of_this_thread());
     for of_team in team.chunks(0..trips, sharing.teams.unwrap_or(0)) {
         for of_thread in thread.chunks(of_team, sharing.threads.unwrap_or(0)) {
             of_thread.for_each(&iteration);

@@ -10,7 +10,7 @@ use crate::sys::LibompSymbol;
 #[repr(C)]
 pub struct Ident {
     reserved: i32,
-    pub flags: i32,
+    flags: i32,
     more_reserved: [i32; 2],
     source: *const u8,
 }
@@ -33,8 +33,6 @@ pub type CriticalName = *mut c_void;
 
 pub type Reduce = unsafe extern "C" fn(Location, Gtid, i32, usize, *mut c_void, usize, CriticalName) -> i32;
 pub type OnLock = unsafe extern "C" fn(Location, Gtid, CriticalName);
-pub type StaticInit<T, Step> =
-    unsafe extern "C" fn(Location, Gtid, i32, &mut i32, &mut T, &mut T, &mut Step, Step, Step);
 type Query = extern "C" fn() -> c_int;
 type Setter = extern "C" fn(c_int);
 /// Compiled code and libomp agree on a thread's number; that is all that these calls rest on.
@@ -68,11 +66,6 @@ routines! {
     end_reduce: OnLock = c"__kmpc_end_reduce",
     reduce_nowait: Reduce = c"__kmpc_reduce_nowait",
     end_reduce_nowait: OnLock = c"__kmpc_end_reduce_nowait",
-    static_init_i32: StaticInit<i32, i32> = c"__kmpc_for_static_init_4",
-    static_init_u32: StaticInit<u32, i32> = c"__kmpc_for_static_init_4u",
-    static_init_i64: StaticInit<i64, i64> = c"__kmpc_for_static_init_8",
-    static_init_u64: StaticInit<u64, i64> = c"__kmpc_for_static_init_8u",
-    static_fini: OnThread = c"__kmpc_for_static_fini",
     push_proc_bind: extern "C" fn(Location, Gtid, c_int) = c"__kmpc_push_proc_bind",
     thread_num: Query = c"omp_get_thread_num",
     num_threads: Query = c"omp_get_num_threads",

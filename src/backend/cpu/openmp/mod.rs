@@ -1,18 +1,18 @@
 //! OpenMP inside a kernel. An image is linked to the host's libomp, which knows nothing of devices,
 //! so we stand between them for the calls whose answer depends on where the kernel began.
 //!
-//! libomp still runs every parallel region, on the host's own threads. Teams are ours. We hold no
-//! lock here, and a kernel that makes no OpenMP call never reaches libomp.
+//! libomp still runs every parallel region, on the host's own threads. Teams and static loops are ours.
+//! We hold no lock here, and a kernel that makes no OpenMP call never reaches libomp.
 //!
 //! Device code can run under no frame, on a thread that a kernel created for itself. It then gets
 //! libomp's behaviour.
 
 mod controls;
-mod distribute;
 pub mod fortran;
 mod initial_thread;
 mod league;
 mod libomp;
+mod loops;
 mod parallel;
 mod routines;
 mod teams;
@@ -34,11 +34,11 @@ pub fn replacement(name: &str) -> Option<usize> {
         "__kmpc_end_reduce" => teams::end_reduce::<true> as _,
         "__kmpc_reduce_nowait" => teams::reduce::<false> as _,
         "__kmpc_end_reduce_nowait" => teams::end_reduce::<false> as _,
-        "__kmpc_for_static_init_4" => distribute::static_init::<i32> as _,
-        "__kmpc_for_static_init_4u" => distribute::static_init::<u32> as _,
-        "__kmpc_for_static_init_8" => distribute::static_init::<i64> as _,
-        "__kmpc_for_static_init_8u" => distribute::static_init::<u64> as _,
-        "__kmpc_for_static_fini" => distribute::static_fini as _,
+        "__kmpc_for_static_init_4" => loops::static_init::<i32, i32> as _,
+        "__kmpc_for_static_init_4u" => loops::static_init::<u32, i32> as _,
+        "__kmpc_for_static_init_8" => loops::static_init::<i64, i64> as _,
+        "__kmpc_for_static_init_8u" => loops::static_init::<u64, i64> as _,
+        "__kmpc_for_static_fini" => loops::static_fini as _,
         _ => routines::replacement(name)?,
     };
     Some(function.expose_provenance())

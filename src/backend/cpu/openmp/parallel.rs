@@ -3,8 +3,6 @@
 use std::ffi::{CStr, c_char};
 use std::{ptr, slice};
 
-use smallvec::SmallVec;
-
 use super::controls::Controls;
 use super::initial_thread::ready_frame;
 use super::league;
@@ -23,9 +21,6 @@ pub struct Region<'a> {
     pub captures: &'a [u64],
 }
 
-/// Enough for most regions to need no allocation.
-type Words = SmallVec<[u64; 48]>;
-
 impl Region<'_> {
     /// # Safety
     /// `arguments` are those of a fork: location, capture count, function, captures.
@@ -38,34 +33,28 @@ impl Region<'_> {
         }
     }
 
-    fn call(&self, function: usize, leading: &[u64]) {
-        let mut words = Words::new();
-        words.extend_from_slice(leading);
-        words.extend_from_slice(self.captures);
-        // SAFETY: each caller puts before the captures what its function takes there.
-        unsafe { call::with_words(function, &words) };
-    }
-
     /// Runs the body here, as thread 0.
     pub fn run(&self) {
         let gtid = (libomp().global_thread_num)(self.location);
-        self.call(self.function, &[call::word(&gtid), call::word(&0i32)]);
+        // SAFETY: the function takes these two and then the captures.
+        unsafe { call::with_joined_words(self.function, &[call::word(&gtid), call::word(&0i32)], self.captures) };
     }
 
     /// Has libomp call `function` on each thread of a new team, with `header` before the captures.
-    fn fork(&self, threads: Option<u32>, function: usize, header: &[u64]) {
+    #[inline]
+    fn fork<H: Copy>(&self, threads: Option<u32>, function: usize, header: H) {
+        #[repr(C)]
+        struct Leading<'a, H>(Location<'a>, usize, usize, H);
         let omp = libomp();
         if let Some(threads) = threads {
             (omp.push_num_threads)(self.location, (omp.global_thread_num)(self.location), threads.cast_signed());
         }
-        let mut leading = [0; 3 + HEADER_WORDS];
-        leading[..3].copy_from_slice(&[
-            call::word(self.location),
-            (header.len() + self.captures.len()) as u64,
-            function as u64,
-        ]);
-        leading[3..][..header.len()].copy_from_slice(header);
-        self.call(omp.fork_call, &leading[..3 + header.len()]);
+        let leading = Leading(self.location, words_in::<H>() + self.captures.len(), function, header);
+        // SAFETY: these are the arguments of a fork, and a header is whole words without padding.
+        unsafe {
+            let leading = slice::from_raw_parts((&raw const leading).cast(), words_in::<Leading<H>>());
+            call::with_joined_words(omp.fork_call, leading, self.captures);
+        }
     }
 
     /// Runs the body on a new team, each thread under a frame at `place`.
@@ -76,9 +65,7 @@ impl Region<'_> {
         // By value, because libomp rewrites only the arguments that differ from the last region's.
         // A pointer to our stack would cost every thread a cache miss or two.
         let header = Header { place, function: self.function, captures: self.captures.len() };
-        // SAFETY: the header is plain data without padding.
-        let header: [u64; HEADER_WORDS] = unsafe { std::mem::transmute(header) };
-        self.fork(threads, (member as *const ()).expose_provenance(), &header);
+        self.fork(threads, (member as *const ()).expose_provenance(), header);
     }
 
     /// In libomp only a thread from outside is free of the host's thread limit and teams.
@@ -103,17 +90,18 @@ impl Region<'_> {
 
     /// Runs the body as a `parallel` construct. `asked` is its `num_threads`, or 0.
     pub fn run_in_parallel(&self, asked: u32) {
-        let Some(frame) = ready_frame() else { return self.fork((asked > 0).then_some(asked), self.function, &[]) };
+        let Some(frame) = ready_frame() else { return self.fork((asked > 0).then_some(asked), self.function, ()) };
         frame.demand.set(league::demand_after_region(frame.demand.get(), asked));
         let mut place = frame.place.get();
         let by_default = (libomp().max_threads)().cast_unsigned();
         let threads = if asked == 0 { by_default } else { asked }.min(place.thread_room);
         place.thread_room /= threads;
         place.reduces_across_teams &= matches!(frame.role, Role::Team { reduces_in_region: true, .. });
-        self.fork_at(place, (threads != by_default || threads == 1).then_some(threads));
+        self.fork_at(place, (threads != by_default || place.confined).then_some(threads));
     }
 }
 
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct Header {
     place: Place,
@@ -121,7 +109,9 @@ struct Header {
     captures: usize,
 }
 
-const HEADER_WORDS: usize = size_of::<Header>() / size_of::<u64>();
+const fn words_in<T>() -> usize {
+    size_of::<T>() / size_of::<u64>()
+}
 
 variadic_function! {
     /// What libomp calls on each thread of a region.
@@ -130,19 +120,17 @@ variadic_function! {
 
 /// # Safety
 /// `arguments` are pointers to the thread's two numbers, a [`Header`] and the captures.
-unsafe extern "C" fn run_member(arguments: *mut u64) {
-    // SAFETY: the caller's contract. The two pointers move up, over the header, to meet the captures.
-    let (header, arguments, gtid) = unsafe {
-        let header = arguments.add(2).cast::<Header>().read();
-        let gtid = **arguments.cast::<*const Gtid>();
-        arguments.add(HEADER_WORDS).copy_from_nonoverlapping(arguments, 2);
-        let arguments = slice::from_raw_parts(arguments.add(HEADER_WORDS), 2 + header.captures);
-        (header, arguments, gtid)
+unsafe extern "C" fn run_member(arguments: *const u64) {
+    // SAFETY: the caller's contract.
+    let (numbers, header, captures, gtid) = unsafe {
+        let header = &*arguments.add(2).cast::<Header>();
+        let captures = slice::from_raw_parts(arguments.add(2 + words_in::<Header>()), header.captures);
+        (slice::from_raw_parts(arguments, 2), header, captures, **arguments.cast::<*const Gtid>())
     };
     let frame = Frame::new(header.place, Setup::Ready, Role::Member);
     frame.cover(|| {
         // SAFETY: these are the arguments that the compiler's fork named.
-        unsafe { call::with_words(header.function, arguments) };
+        unsafe { call::with_joined_words(header.function, numbers, captures) };
         if frame.program().needs.tasks {
             (libomp().barrier)(&NOWHERE, gtid);
         }
@@ -156,7 +144,7 @@ variadic_function! {
 
 /// # Safety
 /// As for [`Region::from_fork`].
-unsafe extern "C" fn run_fork_call(arguments: *mut u64) {
+unsafe extern "C" fn run_fork_call(arguments: *const u64) {
     let asked = Frame::current().map_or(0, |frame| frame.asked_threads.take());
     // SAFETY: the caller's contract.
     unsafe { Region::from_fork(arguments) }.run_in_parallel(asked);

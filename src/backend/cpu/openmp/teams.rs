@@ -127,7 +127,7 @@ variadic_function! {
 
 /// # Safety
 /// As for [`Region::from_fork`].
-unsafe extern "C" fn run_fork_teams(arguments: *mut u64) {
+unsafe extern "C" fn run_fork_teams(arguments: *const u64) {
     // SAFETY: the caller's contract.
     let region = unsafe { Region::from_fork(arguments) };
     let (frame, kernel) = kernel_frame();

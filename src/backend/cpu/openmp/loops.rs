@@ -1,15 +1,21 @@
-//! The `distribute` construct: sharing a loop's iterations among our teams.
+//! Loops with a static schedule: `distribute` among our teams, and worksharing among threads.
+//!
+//! libomp could do the second, but the arithmetic is the same, and its version takes a third of a
+//! short region's time where it was built with assertions, as on Debian.
 
 use std::ops::Range;
 
-use super::libomp::{Gtid, Libomp, Location, StaticInit, libomp};
+use super::initial_thread::ready_frame;
+use super::libomp::{Gtid, Location, libomp};
 use crate::backend::cpu::frame::Frame;
 
-/// libomp's numbers for `dist_schedule(static, chunk)` and `dist_schedule(static)`.
-const CHUNKED: i32 = 91;
-const IN_BLOCKS: i32 = 92;
-/// Marks the location of a `distribute` loop.
-const DISTRIBUTE_FLAG: i32 = 0x800;
+// The compiler's numbers for the schedules.
+const THREADS_CHUNKED: i32 = 33;
+const THREADS_SIMD_CHUNKED: i32 = 45;
+const TEAMS_CHUNKED: i32 = 91;
+const TEAMS_IN_BLOCKS: i32 = 92;
+/// `monotonic` and `nonmonotonic`, which change nothing here.
+const MODIFIERS: i32 = 3 << 29;
 
 /// One of several teams, or of several threads.
 #[derive(Clone, Copy)]
@@ -24,8 +30,16 @@ impl Share {
         Self { index: team.into(), of: teams.into() }
     }
 
+    pub fn of_this_thread() -> Self {
+        ready_frame();
+        Self { index: (libomp().thread_num)() as u64, of: (libomp().num_threads)() as u64 }
+    }
+
     /// Its part of `iterations` when each takes one block, as even as can be.
     pub fn block(self, iterations: Range<u64>) -> Range<u64> {
+        if self.of == 1 {
+            return iterations;
+        }
         let count = iterations.end - iterations.start;
         let (each, left_over) = (count / self.of, count % self.of);
         let start = |index: u64| iterations.start + index * each + index.min(left_over);
@@ -46,88 +60,71 @@ impl Share {
     }
 }
 
-/// The type of a loop's counter.
-pub trait Counter: Copy + Into<i128> {
-    type Step: Copy + Into<i128>;
+/// The type of a loop's counter or step.
+pub trait Integer: Copy + Into<i128> {
     fn wrap(value: i128) -> Self;
-    fn wrap_step(value: i128) -> Self::Step;
-    fn static_init(omp: &Libomp) -> StaticInit<Self, Self::Step>;
 }
 
-macro_rules! counters {
-    ($($counter:ty, $step:ty, $routine:ident;)*) => {$(
-        impl Counter for $counter {
-            type Step = $step;
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        impl Integer for $integer {
             fn wrap(value: i128) -> Self {
                 value as Self
-            }
-            fn wrap_step(value: i128) -> $step {
-                value as $step
-            }
-            fn static_init(omp: &Libomp) -> StaticInit<Self, $step> {
-                omp.$routine
             }
         }
     )*};
 }
 
-counters! {
-    i32, i32, static_init_i32;
-    u32, i32, static_init_u32;
-    i64, i64, static_init_i64;
-    u64, i64, static_init_u64;
-}
+integers!(i32, u32, i64, u64);
 
-/// A team's first chunk, the distance to its next, and whether the loop's last iteration is its own.
-fn deal(team: Share, trips: u64, chunk: Option<u64>) -> (Range<u64>, u64, bool) {
+/// A share's first chunk, the distance to its next, and whether the loop's last iteration is its own.
+#[inline]
+fn deal(share: Share, trips: u64, chunk: Option<u64>) -> (Range<u64>, u64, bool) {
     let Some(chunk) = chunk else {
-        let block = team.block(0..trips);
+        let block = share.block(0..trips);
         return (block.clone(), block.end - block.start, !block.is_empty() && block.end == trips);
     };
     let chunk = chunk.clamp(1, trips.max(1));
     let chunks = trips.div_ceil(chunk);
-    let first = team.chunks(0..trips, chunk).next().unwrap_or(trips..trips);
-    (first, chunk * team.of.min(chunks), chunks > 0 && (chunks - 1) % team.of == team.index)
+    let first = share.chunks(0..trips, chunk).next().unwrap_or(trips..trips);
+    (first, chunk * share.of.min(chunks), chunks > 0 && (chunks - 1) % share.of == share.index)
 }
 
-/// `__kmpc_for_static_init_*`, which starts both `distribute` and worksharing loops. Bounds are inclusive.
-///
-/// # Safety
-/// The arguments are the compiler's.
-pub unsafe extern "C" fn static_init<T: Counter>(
-    location: Location,
-    gtid: Gtid,
+/// `__kmpc_for_static_init_*`. Bounds are inclusive.
+pub extern "C" fn static_init<Counter: Integer, Step: Integer>(
+    _: Location,
+    _: Gtid,
     schedule: i32,
     is_last: &mut i32,
-    lower: &mut T,
-    upper: &mut T,
-    stride: &mut T::Step,
-    step: T::Step,
-    chunk: T::Step,
+    lower: &mut Counter,
+    upper: &mut Counter,
+    stride: &mut Step,
+    step: Step,
+    chunk: Step,
 ) {
-    if !matches!(schedule, CHUNKED | IN_BLOCKS) {
-        // SAFETY: the caller's contract.
-        return unsafe {
-            T::static_init(libomp())(location, gtid, schedule, is_last, lower, upper, stride, step, chunk)
-        };
-    }
     let (start, step): (i128, i128) = ((*lower).into(), step.into());
     let distance = u64::try_from(((*upper).into() - start) * step.signum());
     let trips = distance.map_or(0, |distance| distance / step.unsigned_abs().max(1) as u64 + 1);
-    let chunk = (schedule == CHUNKED).then(|| chunk.into().try_into().unwrap_or(1));
-    let (first, distance_to_next, has_last) = deal(Share::of_this_team(), trips, chunk);
-    *lower = T::wrap(start + i128::from(first.start) * step);
-    *upper = T::wrap(start + (i128::from(first.end) - 1) * step);
-    *stride = T::wrap_step(i128::from(distance_to_next.max(1)) * step);
+    let chunk = u64::try_from(chunk.into()).unwrap_or(0).max(1);
+    let (share, chunk) = match schedule & !MODIFIERS {
+        TEAMS_IN_BLOCKS => (Share::of_this_team(), None),
+        TEAMS_CHUNKED => (Share::of_this_team(), Some(chunk)),
+        THREADS_CHUNKED => (Share::of_this_thread(), Some(chunk)),
+        THREADS_SIMD_CHUNKED => {
+            let thread = Share::of_this_thread();
+            (thread, Some(trips.div_ceil(thread.of).next_multiple_of(chunk)))
+        }
+        _ => (Share::of_this_thread(), None),
+    };
+    let (first, distance_to_next, has_last) = deal(share, trips, chunk);
+    *lower = Counter::wrap(start + i128::from(first.start) * step);
+    *upper = Counter::wrap(start + (i128::from(first.end) - 1) * step);
+    *stride = Step::wrap(i128::from(distance_to_next.max(1)) * step);
     *is_last = has_last.into();
 }
 
 /// `__kmpc_for_static_fini`. libomp must not hear of the end of a loop that it never saw begin.
-pub extern "C" fn static_fini(location: Location, gtid: Gtid) {
-    if location.flags & DISTRIBUTE_FLAG == 0 {
-        (libomp().static_fini)(location, gtid);
-    }
-}
+pub extern "C" fn static_fini(_: Location, _: Gtid) {}
 
 #[cfg(test)]
 mod tests {
