@@ -19,6 +19,8 @@ use std::sync::Arc;
 
 pub use frame::{current_device, enclosing_devices};
 pub(crate) use openmp::fortran;
+/// Public for the fuzzer, which feeds it bytes that must not be loaded.
+pub use relink::relink;
 
 use super::{Backend, Description, HostVisible, Module, Numbering, Queue, Result};
 use crate::address::{DeviceAddr, HostAddr};
