@@ -62,7 +62,9 @@ fn demangle(function: &str) -> Option<String> {
     match function.strip_prefix("_Q") {
         Some("Qmain") => Some("the main program".into()),
         // flang tags each scope with a capital, and writes names in lower case: `_QMmeshPrefine`.
-        Some(scopes) => Some(scopes.split(char::is_uppercase).filter(|name| !name.is_empty()).collect::<Vec<_>>().join("::")),
+        Some(scopes) => {
+            Some(scopes.split(char::is_uppercase).filter(|name| !name.is_empty()).collect::<Vec<_>>().join("::"))
+        }
         // A short C name such as `f` would demangle as a type.
         None => cpp_demangle::Symbol::new(Some(function).filter(|name| name.starts_with("_Z"))?).ok()?.demangle().ok(),
     }

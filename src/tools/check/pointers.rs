@@ -23,7 +23,7 @@ pub fn judge(storage: &Storage, device: &dyn DeviceView, item: &Item, what: What
         Some(Finding { severity, kind, at: kernel.clone(), what: what.clone(), headline, details, cure })
     };
     // A name such as `.task_red.` is the compiler's own, and beyond the user's help.
-if device.reaches(address) || what.expression.as_ref().is_some_and(|name| name.starts_with('.')) {
+    if device.reaches(address) || what.expression.as_ref().is_some_and(|name| name.starts_with('.')) {
         return None;
     }
     if let Some(block) = storage.holding(DeviceAddr(address.0)) {
