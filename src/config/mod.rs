@@ -42,6 +42,8 @@ pub struct Config {
     pub largest_pooled: Option<usize>,
     /// `FERRY_DEFER_WAITS`.
     pub defer_waits: bool,
+    /// `FERRY_START_EARLY`.
+    pub start_early: bool,
     /// `LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS`.
     pub always_attach: bool,
     /// `LIBOMPTARGET_INFO`.

@@ -60,6 +60,14 @@ pub static SETTINGS: &[Setting] = &[
         field: Field::Switch(|config, on| config.defer_waits = on),
     },
     Setting {
+        name: "FERRY_START_EARLY",
+        default: "off",
+        meaning: "Start the GPU driver when the program loads, not at its first construct. Needed only to offload \
+                  from destructors and exit handlers that were installed before the first construct, which \
+                  otherwise run after the driver has shut down.",
+        field: Field::Switch(|config, on| config.start_early = on),
+    },
+    Setting {
         name: "FERRY_PROFILE",
         default: "none",
         meaning: "Save a profile there, for `ferry report`.",
