@@ -12,6 +12,8 @@ mod sync {
     pub use shuttle::sync::atomic::{AtomicBool, AtomicU64};
     pub use shuttle::sync::{Condvar, Mutex, MutexGuard};
 
+    pub use self::{Mutex as BriefLock, MutexGuard as BriefGuard, lock as lock_briefly};
+
     pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         mutex.lock().unwrap()
     }

@@ -99,8 +99,8 @@ unsafe fn launch_kernel(
     }
     construct.asynchronous = (details.flags | extra_flags) & NOWAIT != 0;
     let mut bounds = bounds(teams, threads, trip_count);
-    bounds.teams[1..].copy_from_slice(&details.teams[1..]);
-    bounds.threads[1..].copy_from_slice(&details.threads[1..]);
+    bounds.teams = [bounds.teams[0], details.teams[1], details.teams[2]];
+    bounds.threads = [bounds.threads[0], details.threads[1], details.threads[2]];
     bounds.dynamic_shared_bytes = details.dynamic_shared_bytes;
     bounds.shared_fallback = (details.flags >> SHARED_FALLBACK_SHIFT & 3) as u8;
     // SAFETY: the arrays are the compiler's.

@@ -90,6 +90,12 @@ pub unsafe fn decode(maps: &MapArrays, count: i32, construct: &Construct, reques
         };
         if !raw.has(!(PLAIN | MEMBER_OF)) && mapper.is_none() && raw.is_sound() {
             request.items.push(raw.item());
+        } else if raw.kind == ATTACH && raw.size == WORD as i64 && raw.base.0 >= NULL_PAGE {
+            // From clang 22, one of these follows every section of a pointer.
+            if is_entry(construct) {
+                let (base, when) = (HostAddr(sys::read_host_word(raw.base)), AttachWhen::EitherIsNew);
+                request.attachments.push(Attachment { pointer: raw.base, len: WORD, base, begin: raw.begin, when });
+            }
         } else {
             let mut decoder = Decoder { request, construct, inherited: 0, components: 0, stack: None };
             // SAFETY: the entry and its mapper are the compiler's.
@@ -97,6 +103,11 @@ pub unsafe fn decode(maps: &MapArrays, count: i32, construct: &Construct, reques
         }
     }
     Ok(())
+}
+
+#[inline(always)]
+fn is_entry(construct: &Construct) -> bool {
+    matches!(construct.kind, ConstructKind::Target | ConstructKind::Enter)
 }
 
 struct Decoder<'a> {
@@ -116,10 +127,6 @@ struct StackWatch {
 }
 
 impl Decoder<'_> {
-    fn is_entry(&self) -> bool {
-        matches!(self.construct.kind, ConstructKind::Target | ConstructKind::Enter)
-    }
-
     /// An entry of the construct's own list. `slot` is where its device address is to be returned.
     ///
     /// # Safety
@@ -154,14 +161,14 @@ impl Decoder<'_> {
         }
         if !raw.is_sound() && !raw.has(ATTACH) {
             // Releasing a null pointer's section is as harmless as freeing it.
-            if self.is_entry() || raw.size < 0 || raw.begin.0 >= NULL_PAGE {
+            if is_entry(self.construct) || raw.size < 0 || raw.begin.0 >= NULL_PAGE {
                 return Err(bad_section(&raw));
             }
             raw.size = 0;
         }
         let mut item = raw.item();
         if raw.has(POINTER_AND_OBJECT | ATTACH) {
-            if !self.is_entry() {
+            if !is_entry(self.construct) {
                 // On exit `base` may have been overwritten with a device address, and is not needed.
                 self.request.items.extend((!raw.has(ATTACH)).then_some(Item { base: item.begin, ..item }));
                 return Ok(());

@@ -70,7 +70,7 @@ impl Table {
     pub fn coverage(&self, begin: HostAddr, len: usize) -> Coverage {
         let mut locked = Locked::new(self);
         match locked.find_settled(begin, len, |_| true) {
-            Lookup::Absent => Coverage::Absent,
+            Lookup::Absent(_) | Lookup::Unknown => Coverage::Absent,
             Lookup::Contained(id) if !locked.entry(id).traits.contains(Traits::HAS_POINTERS) => Coverage::Plain,
             Lookup::Contained(_) | Lookup::Overlapping(_) => Coverage::Mixed,
         }
@@ -110,9 +110,10 @@ impl Table {
     ) -> Result<Option<Mapping>, AssociationError> {
         let mut locked = Locked::new(self);
         match locked.find_settled(host, len, |_| true) {
-            Lookup::Absent => {
+            Lookup::Unknown => unreachable!("a survey ends with all its shards"),
+            Lookup::Absent(position) => {
                 let entry = Entry::new(host, len, host, name, State::Ready);
-                let id = locked.insert(Entry { block: Block::foreign(device), traits, ..entry });
+                let id = locked.insert(position, Entry { block: Block::foreign(device), traits, ..entry });
                 Ok(Some(locked.entry(id).mapping()))
             }
             Lookup::Contained(id) | Lookup::Overlapping(id) => match locked.entry(id).mapping() {

@@ -1,54 +1,59 @@
 //! Entry to a data environment: counting, creating mappings and attaching pointers.
 
+use super::ordered::Position;
 use super::plan::{ABSENT, Plan, PointerWrite, Role, Touched};
 use super::request::{AttachWhen, Attachment, Manner, Request};
-use super::shard::{Entry, ShardSet, State, Traits};
-use super::survey::{Purpose, Refusal, first_shards};
+use super::shard::{Entry, EntryId, ShardSet, State, Traits, shard_of};
+use super::survey::{Refusal, first_shards};
 use super::table::{Locked, Lookup, Table};
-use crate::address::{DeviceAddr, HostAddr};
+use crate::address::DeviceAddr;
 use crate::clause::{Item, MapFlags};
 
+type Verdict = Result<(), Box<Refusal>>;
+
 impl Table {
-    /// Decides the entry of `target`, `target data` or `target enter data`. A refusal that is
-    /// about the construct's items overlapping each other leaves the table unfit for more use.
-    #[inline]
-    pub fn enter(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
-        let shards = first_shards(request);
-        if shards.is_empty() {
-            plan.clear();
-            plan.homes.resize(request.items.len(), ABSENT);
+    /// Decides the entry of `target`, `target data` or `target enter data`. A refusal leaves the
+    /// table as it was.
+    #[inline(always)]
+    pub fn enter(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Verdict {
+        plan.clear();
+        if request.items.is_empty() && request.attachments.is_empty() {
             return Ok(());
         }
-        self.lock_and_enter(shards, request, plan, manner)
+        self.lock_and_enter(request, plan, manner)
     }
 
-    fn lock_and_enter(
-        &self,
-        shards: ShardSet,
-        request: &Request,
-        plan: &mut Plan,
-        manner: Manner,
-    ) -> Result<(), Box<Refusal>> {
-        let mut locked = Locked::new(self);
-        locked.survey(shards, |locked| {
-            let verdict = locked.find_items(&request.items, plan, Purpose::Enter, manner);
-            for attachment in &request.attachments {
-                locked.find_ends(attachment, plan);
-            }
-            verdict
-        })?;
-        plan.issued = manner.issued;
-        if plan.has_absent {
-            locked.create_absent(&request.items, plan, manner)?;
+    fn lock_and_enter(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Verdict {
+        let mut shards = first_shards(&request.items);
+        for attachment in &request.attachments {
+            // Most pointers are local variables that nobody maps.
+            shards |= ShardSet(ShardSet::one(shard_of(attachment.pointer)).0 & self.used_shards().0);
         }
+        let mut locked = Locked::new(self);
+        locked.acquire(shards);
+        // Mappings are created as they are met, and taken out again if that was too soon.
+        loop {
+            let verdict = locked.find_or_create(&request.items, plan, manner);
+            locked.find_links(&request.attachments, plan);
+            if verdict.is_ok() && locked.is_unhindered() {
+                break;
+            }
+            locked.take_back(plan);
+            if locked.is_unhindered() {
+                return verdict;
+            }
+            locked.try_again();
+        }
+        plan.issued = manner.issued;
         locked.count_references(plan);
         if plan.changes_presence || plan.flags.contains(MapFlags::ALWAYS) {
             locked.plan_copies(&request.items, plan, |flags, role| {
                 flags.contains(MapFlags::TO) && (role.contains(Role::CREATED) || flags.contains(MapFlags::ALWAYS))
             });
         }
-        for attachment in &request.attachments {
-            locked.plan_attachment(attachment, plan, manner);
+        for link in 0..plan.links.len() {
+            let (index, holder, pointee) = plan.links[link];
+            locked.plan_attachment(&request.attachments[index], (holder, pointee), plan, manner);
         }
         locked.keep_mappings(plan);
         Ok(())
@@ -57,43 +62,63 @@ impl Table {
 
 impl Locked<'_> {
     #[inline(always)]
-    fn create_absent(&mut self, items: &[Item], plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
-        let mut has_unplaced = false;
+    fn find_or_create(&mut self, items: &[Item], plan: &mut Plan, manner: Manner) -> Verdict {
+        let (mut has_unplaced, mut flags) = (false, MapFlags::empty());
         for (index, item) in items.iter().enumerate() {
-            if plan.homes[index] != ABSENT || !item.is_mapped() {
-                continue;
-            }
-            if item.len == 0 || (manner.unified && !item.flags.contains(MapFlags::CLOSE)) {
-                has_unplaced = true;
-                continue;
-            }
-            // An earlier item may have created what this one needs: its structure, or an alias.
-            let lookup = if plan.changes_presence { self.find(item.begin, item.len) } else { Lookup::Absent };
-            plan.homes[index] = match lookup {
-                Lookup::Absent => self.create(index, item, plan, manner),
-                Lookup::Contained(id) => self.claim(id, index, item, plan),
-                Lookup::Overlapping(_) => self.judge(lookup, index, item, plan, Purpose::Enter)?,
-            };
-        }
-        if has_unplaced && plan.changes_presence {
-            // A bare pointer finds storage that a later item created.
-            for (index, item) in items.iter().enumerate().filter(|(_, item)| item.is_mapped()) {
-                if plan.homes[index] == ABSENT
-                    && let Lookup::Contained(id) = self.find(item.begin, item.len)
-                {
-                    plan.homes[index] = self.claim(id, index, item, plan);
+            let mut home = ABSENT;
+            if item.is_mapped() {
+                flags |= item.flags;
+                match self.find(item.begin, item.len) {
+                    Lookup::Contained(id) => home = self.claim(id, index, item, plan),
+                    Lookup::Absent(position)
+                        if item.len > 0 && (!manner.unified || item.flags.contains(MapFlags::CLOSE)) =>
+                    {
+                        home = self.create(position, index, item, plan, manner);
+                    }
+                    _ => has_unplaced = true,
                 }
+            }
+            plan.homes.push(home);
+        }
+        plan.flags = flags;
+        if has_unplaced {
+            self.place_the_rest(items, plan, manner)?;
+        }
+        if flags.contains(MapFlags::PRESENT) && !manner.unified {
+            let was_absent = |&(index, item): &(usize, &Item)| {
+                item.flags.contains(MapFlags::PRESENT) && plan.home(index).is_some_and(Touched::is_created)
+            };
+            return items
+                .iter()
+                .enumerate()
+                .find(was_absent)
+                .map_or(Ok(()), |(_, item)| Err(Box::new(Refusal::Absent(*item))));
+        }
+        Ok(())
+    }
+
+    /// Overlaps and bare pointers come last, so that they find what later items have created.
+    fn place_the_rest(&mut self, items: &[Item], plan: &mut Plan, manner: Manner) -> Verdict {
+        for (index, item) in items.iter().enumerate().filter(|(_, item)| item.is_mapped()) {
+            if plan.homes[index] == ABSENT {
+                plan.homes[index] = match self.find(item.begin, item.len) {
+                    Lookup::Contained(id) => self.claim(id, index, item, plan),
+                    Lookup::Overlapping(id) if !item.flags.contains(MapFlags::IMPLICIT) => {
+                        return Err(self.refuse_overlap(id, item, plan));
+                    }
+                    lookup => self.judge(lookup, index, item, plan, manner)?,
+                };
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn create(&mut self, index: usize, item: &Item, plan: &mut Plan, manner: Manner) -> u32 {
+    fn create(&mut self, position: Position, index: usize, item: &Item, plan: &mut Plan, manner: Manner) -> u32 {
         let place = plan.touched.len() as u32;
         let state = if manner.exclusive { State::Exclusive } else { State::Entering };
         let entry = Entry { scratch: place, ..Entry::new(item.begin, item.len, item.base, item.name, state) };
-        let id = self.insert(entry);
+        let id = self.insert(position, entry);
         let (flags, role) = (item.flags, Role::COUNTED | Role::CREATED | Role::OWNED);
         let (host, len, block) = (item.begin, item.len, entry.block);
         plan.touched.push(Touched { host, len, block, item: index as u32, id, flags, role });
@@ -102,30 +127,65 @@ impl Locked<'_> {
         place
     }
 
+    /// Removes the mappings of an attempt that cannot stand. The locks were held throughout, so no
+    /// other thread has seen them.
+    #[cold]
+    fn take_back(&mut self, plan: &mut Plan) {
+        plan.touched.iter().filter(|touched| touched.is_created()).for_each(|touched| self.remove(touched.id));
+        plan.clear();
+    }
+
     #[inline(always)]
-    fn count_references(&mut self, plan: &Plan) {
+    fn count_references(&mut self, plan: &mut Plan) {
+        let mut entered = ShardSet::default();
         for touched in plan.touched.iter().filter(|touched| touched.role.contains(Role::COUNTED)) {
+            entered |= ShardSet::one(touched.id.shard());
             let entry = self.entry_mut(touched.id);
-            let count = if touched.flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
-            *count = count.saturating_add(1);
-            if touched.flags.contains(MapFlags::RETURN) {
-                entry.traits |= Traits::EXPOSED;
+            if touched.flags.intersects(MapFlags::HOLD | MapFlags::RETURN) {
+                Self::count_unusual_reference(entry, touched.flags);
+            } else {
+                entry.references = entry.references.saturating_add(1);
+            }
+        }
+        plan.entered = entered;
+    }
+
+    #[cold]
+    fn count_unusual_reference(entry: &mut Entry, flags: MapFlags) {
+        let count = if flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
+        *count = count.saturating_add(1);
+        if flags.contains(MapFlags::RETURN) {
+            entry.traits |= Traits::EXPOSED;
+        }
+    }
+
+    /// Finds the mappings at both ends of each attachment whose pointer is present.
+    #[inline(always)]
+    fn find_links(&mut self, attachments: &[Attachment], plan: &mut Plan) {
+        plan.links.clear();
+        for (index, attachment) in attachments.iter().enumerate() {
+            if let Some(holder) = self.find_holder(attachment.pointer, attachment.len) {
+                self.add_link(index, attachment, holder, plan);
             }
         }
     }
 
-    /// The places in the plan of the mappings that hold the pointer and the pointee.
-    fn find_ends(&mut self, attachment: &Attachment, plan: &mut Plan) -> (u32, u32) {
-        let mut place_of = |begin: HostAddr, len: usize, used: usize| match self.find(begin, len) {
-            Lookup::Contained(id) => self.touch(id, (begin, used), plan, ABSENT, MapFlags::empty(), Role::empty()),
-            Lookup::Absent | Lookup::Overlapping(_) => ABSENT,
-        };
-        (place_of(attachment.pointer, attachment.len, attachment.len), place_of(attachment.begin, 0, 1))
+    fn add_link(&mut self, index: usize, attachment: &Attachment, holder: EntryId, plan: &mut Plan) {
+        let pointee = self.find_pointee(attachment.begin);
+        let mut place_of = |id, used| self.touch(id, used, plan, ABSENT, MapFlags::empty(), Role::empty());
+        let holder = place_of(holder, (attachment.pointer, attachment.len));
+        let pointee = pointee.map_or(ABSENT, |pointee| place_of(pointee, (attachment.begin, 1)));
+        plan.links.push((index, holder, pointee));
     }
 
-    fn plan_attachment(&mut self, attachment: &Attachment, plan: &mut Plan, manner: Manner) {
-        let (holder, pointee) = self.find_ends(attachment, plan);
-        let Some(&Touched { id, role, .. }) = plan.touched.get(holder as usize) else { return };
+    fn plan_attachment(
+        &mut self,
+        attachment: &Attachment,
+        (holder, pointee): (u32, u32),
+        plan: &mut Plan,
+        manner: Manner,
+    ) {
+        let Touched { id, role, .. } = plan.touched[holder as usize];
         let Attachment { pointer, len, base, when, .. } = *attachment;
         let write = PointerWrite { pointer, len, base, holder, pointee };
         let shard = self.shard_mut(id.shard());

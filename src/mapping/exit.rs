@@ -3,7 +3,7 @@
 use super::plan::{Plan, Role, Touched};
 use super::request::{Manner, Request};
 use super::shard::{ShardSet, State};
-use super::survey::{Purpose, Refusal, first_shards};
+use super::survey::{Refusal, first_shards};
 use super::table::{Locked, Table};
 use crate::clause::{Item, MapFlags};
 
@@ -28,8 +28,8 @@ impl Table {
     /// Decides the end of `target data`, or `target exit data`.
     pub fn exit(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
         let mut locked = Locked::new(self);
-        locked.survey(first_shards(request), |locked| {
-            let verdict = locked.find_items(&request.items, plan, Purpose::Exit, manner);
+        locked.survey(first_shards(&request.items), |locked| {
+            let verdict = locked.find_items(&request.items, plan, manner);
             plan.touched.iter().for_each(|touched| locked.wait_if_pinned_and_last(touched));
             verdict
         })?;
@@ -39,46 +39,62 @@ impl Table {
     }
 
     /// Decides the end of the `target` region that `plan` entered, without looking anything up.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&self, request: &Request, plan: &mut Plan, scope: Scope) {
         plan.clear_copies();
-        let mut shards = ShardSet::default();
-        for touched in &mut plan.touched {
-            // An earlier scope's ended mappings have been released.
-            touched.role.remove(Role::ENDED | Role::COPIED_WHOLE);
-            if scope.covers(touched.role) {
-                shards |= ShardSet::one(touched.id.shard());
-            }
-        }
-        if !shards.is_empty() {
-            self.lock_and_leave(shards, &request.items, plan, scope);
+        if !plan.touched.is_empty() {
+            self.lock_and_leave(&request.items, plan, scope);
         }
     }
 
-    fn lock_and_leave(&self, shards: ShardSet, items: &[Item], plan: &mut Plan, scope: Scope) {
+    fn lock_and_leave(&self, items: &[Item], plan: &mut Plan, scope: Scope) {
         let mut locked = Locked::new(self);
-        locked.survey(shards, |locked| {
-            for touched in plan.touched.iter_mut().filter(|touched| scope == Scope::Rest && scope.covers(touched.role))
-            {
-                locked.recheck(touched);
-            }
-        });
+        locked.acquire(plan.entered);
+        if scope == Scope::Rest && locked.drop_spare_references(plan) {
+            return;
+        }
+        while scope == Scope::Rest && !locked.is_unhindered() {
+            locked.try_again();
+            locked.drop_spare_references(plan);
+        }
         locked.release(items, plan, scope);
     }
 }
 
 impl Locked<'_> {
+    /// Drops each reference that is not the last and has no copy to make, and surveys the others.
+    /// No one waits for such a reference, so it can go before we wait. Returns true if none is left.
     #[inline(always)]
-    fn recheck(&mut self, touched: &mut Touched) {
-        let entry = self.entry(touched.id);
-        if entry.state == State::Vacant || entry.begin != touched.host || entry.block != touched.block {
-            // Another thread's `delete` ended it while the kernel ran.
-            touched.role = Role::empty();
-        } else if entry.state != State::Ready {
-            self.wait_for(touched.id);
-        } else {
-            self.wait_if_pinned_and_last(touched);
+    fn drop_spare_references(&mut self, plan: &mut Plan) -> bool {
+        let is_plain =
+            !plan.keeps_mappings && !plan.flags.intersects(MapFlags::ALWAYS | MapFlags::HOLD | MapFlags::DELETE);
+        let mut is_all = true;
+        for touched in &mut plan.touched {
+            if !touched.role.contains(Role::COUNTED) {
+                // What the exclusive scope ended has been released.
+                touched.role = Role::empty();
+                continue;
+            }
+            let entry = self.entry_mut(touched.id);
+            if entry.begin != touched.host
+                || entry.block.address != touched.block.address
+                || entry.state == State::Vacant
+            {
+                // Another thread's `delete` ended it while the kernel ran.
+                touched.role = Role::empty();
+            } else if is_plain && entry.references > 1 {
+                entry.references -= 1;
+                touched.role = Role::empty();
+            } else {
+                is_all = false;
+                if entry.state == State::Ready {
+                    self.wait_if_pinned_and_last(touched)
+                } else {
+                    self.wait_for(touched.id)
+                }
+            }
         }
+        is_all
     }
 
     /// Storage must outlive the copies that others are making to or from it.
@@ -103,7 +119,7 @@ impl Locked<'_> {
                 if entry.state == State::Ready {
                     entry.state = State::Leaving;
                 }
-                touched.role |= Role::ENDED | Role::OWNED;
+                touched.role = touched.role - Role::COPIED_WHOLE | Role::ENDED | Role::OWNED;
                 plan.unsettled |= ShardSet::covering(touched.host, touched.len);
                 plan.changes_presence = true;
             }

@@ -9,7 +9,7 @@
 //! 3. `settle` publishes the new mappings and removes the ended ones.
 //!
 //! Between 1 and 3 those mappings are in transit, and a construct that needs one waits in its own
-//! step 1. It waits before it has changed anything, so waits cannot form a cycle.
+//! step 1. It waits with none of its own in transit, so waits cannot form a cycle.
 //!
 //! A mapping's count moves once per construct, however many items lie in it, and "new" and "last"
 //! are judged for the construct as a whole. That one rule covers structure members, aliases and

@@ -11,13 +11,14 @@ const NONE: u32 = u32::MAX;
 
 /// Sorted keys with a value each. Unused keys are `usize::MAX`, so a search needs no branch.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct Node<V> {
     keys: [usize; WIDTH],
-    values: [V; WIDTH],
     len: u32,
     /// Neighbouring leaves. In a vacant node, `next` is the next vacant one.
     previous: u32,
     next: u32,
+    values: [V; WIDTH],
 }
 
 impl<V: Copy + Default> Node<V> {
@@ -28,14 +29,15 @@ impl<V: Copy + Default> Node<V> {
     /// How many keys are at or below `key`.
     #[inline(always)]
     fn rank(&self, key: usize) -> usize {
+        let key = key.min(usize::MAX - 1);
         let below = |at: usize| usize::from(self.keys[at] <= key);
         let quarter = 4 * (below(3) + below(7) + below(11));
-        (quarter + below(quarter) + below(quarter + 1) + below(quarter + 2) + below(15)).min(self.len as usize)
+        quarter + below(quarter) + below(quarter + 1) + below(quarter + 2) + below(15)
     }
 
     #[inline(always)]
     fn get(&self, at: usize) -> (usize, V) {
-        (self.keys[at], self.values[at])
+        (self.keys[at % WIDTH], self.values[at % WIDTH])
     }
 
     #[inline(always)]
@@ -44,10 +46,7 @@ impl<V: Copy + Default> Node<V> {
         let mut carried = (key, value);
         self.len += 1;
         for slot in at..self.len as usize {
-            carried = (
-                std::mem::replace(&mut self.keys[slot], carried.0),
-                std::mem::replace(&mut self.values[slot], carried.1),
-            );
+            carried = self.replace(slot, carried);
         }
     }
 
@@ -55,12 +54,14 @@ impl<V: Copy + Default> Node<V> {
     fn remove(&mut self, at: usize) {
         let mut carried = (usize::MAX, V::default());
         for slot in (at..self.len as usize).rev() {
-            carried = (
-                std::mem::replace(&mut self.keys[slot], carried.0),
-                std::mem::replace(&mut self.values[slot], carried.1),
-            );
+            carried = self.replace(slot, carried);
         }
         self.len -= 1;
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, at: usize, (key, value): (usize, V)) -> (usize, V) {
+        (std::mem::replace(&mut self.keys[at % WIDTH], key), std::mem::replace(&mut self.values[at % WIDTH], value))
     }
 
     /// Inserts into a full node, moving the pairs from `cut` on to a new right sibling.
@@ -101,6 +102,12 @@ impl<V: Copy + Default> Arena<V> {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    leaf: usize,
+    rank: usize,
+}
+
 /// A branch's key is a lower bound of the keys under that child, but for the first, which counts
 /// as zero.
 pub struct OrderedMap<V> {
@@ -126,7 +133,7 @@ impl<V: Copy + Default> OrderedMap<V> {
     fn child_for(&self, branch: u32, key: usize) -> (usize, u32) {
         let branch = &self.branches.nodes[branch as usize];
         let at = branch.rank(key).saturating_sub(1);
-        (at, branch.values[at])
+        (at, branch.values[at % WIDTH])
     }
 
     #[inline(always)]
@@ -134,25 +141,27 @@ impl<V: Copy + Default> OrderedMap<V> {
         (0..self.height).fold(self.root, |node, _| self.child_for(node, key).1) as usize
     }
 
-    /// The pair with the greatest key at or below `key`.
+    /// Where `key` falls among the pairs. The answer holds until the map changes.
     #[inline(always)]
-    pub fn at_or_below(&self, key: usize) -> Option<(usize, V)> {
-        let leaf = self.leaves.nodes.get(self.leaf_index(key))?;
-        match leaf.rank(key) {
+    pub fn seek(&self, key: usize) -> Position {
+        let leaf = self.leaf_index(key);
+        Position { leaf, rank: self.leaves.nodes.get(leaf).map_or(0, |leaf| leaf.rank(key)) }
+    }
+
+    /// The pair with the greatest key at or below the one that was sought.
+    #[inline(always)]
+    pub fn before(&self, position: Position) -> Option<(usize, V)> {
+        let leaf = self.leaves.nodes.get(position.leaf)?;
+        match position.rank {
             0 => self.leaves.nodes.get(leaf.previous as usize).map(|leaf| leaf.get(leaf.len as usize - 1)),
             rank => Some(leaf.get(rank - 1)),
         }
     }
 
-    pub fn get(&self, key: usize) -> Option<V> {
-        self.at_or_below(key).filter(|found| found.0 == key).map(|found| found.1)
-    }
-
-    /// The pairs with keys above `key`, in order.
+    /// The pairs with keys above the one that was sought, in order.
     #[inline(always)]
-    pub fn above(&self, key: usize) -> impl Iterator<Item = (usize, V)> {
-        let mut leaf = self.leaves.nodes.get(self.leaf_index(key));
-        let mut at = leaf.map_or(0, |leaf| leaf.rank(key));
+    pub fn after(&self, position: Position) -> impl Iterator<Item = (usize, V)> {
+        let (mut leaf, mut at) = (self.leaves.nodes.get(position.leaf), position.rank);
         std::iter::from_fn(move || {
             if at == leaf?.len as usize {
                 (leaf, at) = (self.leaves.nodes.get(leaf?.next as usize), 0);
@@ -163,26 +172,43 @@ impl<V: Copy + Default> OrderedMap<V> {
         })
     }
 
+    #[inline(always)]
+    pub fn at_or_below(&self, key: usize) -> Option<(usize, V)> {
+        self.before(self.seek(key))
+    }
+
+    pub fn get(&self, key: usize) -> Option<V> {
+        self.at_or_below(key).filter(|found| found.0 == key).map(|found| found.1)
+    }
+
+    #[inline(always)]
+    pub fn above(&self, key: usize) -> impl Iterator<Item = (usize, V)> {
+        self.after(self.seek(key))
+    }
+
     /// Adds a pair, or replaces the value of `key`, which is below `usize::MAX`.
-    #[inline]
     pub fn insert(&mut self, key: usize, value: V) {
-        if self.root == NONE {
-            self.root = self.leaves.add(Node::empty());
+        let position = self.seek(key);
+        match self.leaves.nodes.get_mut(position.leaf).zip(position.rank.checked_sub(1)) {
+            Some((leaf, at)) if leaf.keys[at] == key => leaf.values[at] = value,
+            _ => self.insert_at(position, key, value),
         }
-        let index = self.leaf_index(key);
-        let leaf = &mut self.leaves.nodes[index];
-        let at = leaf.rank(key);
-        if at > 0 && leaf.keys[at - 1] == key {
-            leaf.values[at - 1] = value;
-        } else if (leaf.len as usize) < WIDTH {
-            leaf.insert(at, key, value);
-        } else {
-            self.insert_with_split(key, value);
+    }
+
+    /// Adds a pair whose key is not there, at the position where that key was sought.
+    #[inline(always)]
+    pub fn insert_at(&mut self, position: Position, key: usize, value: V) {
+        match self.leaves.nodes.get_mut(position.leaf) {
+            Some(leaf) if (leaf.len as usize) < WIDTH => leaf.insert(position.rank, key, value),
+            _ => self.insert_with_split(key, value),
         }
     }
 
     fn insert_with_split(&mut self, key: usize, value: V) {
-        if let Some((bound, right)) = self.split_under(self.root, self.height, key, value) {
+        if self.root == NONE {
+            self.root = self.leaves.add(Node::empty());
+            self.insert(key, value);
+        } else if let Some((bound, right)) = self.split_under(self.root, self.height, key, value) {
             let mut root = Node::empty();
             root.insert(0, 0, self.root);
             root.insert(1, bound, right);
@@ -218,7 +244,7 @@ impl<V: Copy + Default> OrderedMap<V> {
         Some((bound, self.branches.add(right)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: usize) {
         let index = self.leaf_index(key);
         let Some(leaf) = self.leaves.nodes.get_mut(index) else { return };

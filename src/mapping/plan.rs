@@ -104,13 +104,16 @@ pub struct Plan {
     pub(super) unsettled: ShardSet,
     /// Those of all items that the table has a say in.
     pub(super) flags: MapFlags,
-    pub(super) has_absent: bool,
+    /// The attachments whose pointers are present: the index of each, and its places in `touched`.
+    pub(super) links: Vec<(usize, u32, u32)>,
+    /// The shards that a `target` region locks to leave.
+    pub(super) entered: ShardSet,
     pub(super) changes_presence: bool,
     pub(super) issued: bool,
 }
 
 impl Plan {
-    #[inline]
+    #[inline(always)]
     pub(super) fn clear(&mut self) {
         self.touched.clear();
         self.homes.clear();
@@ -118,7 +121,7 @@ impl Plan {
         self.clear_copies();
         self.partly_present = None;
         self.flags = MapFlags::empty();
-        (self.unsettled, self.has_absent, self.issued) = (ShardSet::default(), false, false);
+        (self.unsettled, self.entered, self.issued) = (ShardSet::default(), ShardSet::default(), false);
     }
 
     #[inline]

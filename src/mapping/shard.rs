@@ -30,6 +30,11 @@ pub fn shard_of(address: HostAddr) -> usize {
     shard_of_granule(address.0 >> GRANULE_BITS)
 }
 
+#[inline(always)]
+pub fn is_in_one_granule(begin: HostAddr, len: usize) -> bool {
+    len <= (1 << GRANULE_BITS) - begin.0 % (1 << GRANULE_BITS)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ShardSet(pub u64);
 
@@ -44,12 +49,15 @@ impl ShardSet {
     /// The shards that list a span of `len` bytes at `begin`.
     #[inline(always)]
     pub fn covering(begin: HostAddr, len: usize) -> Self {
-        let (first, last) = (begin.0 >> GRANULE_BITS, (begin + len.saturating_sub(1)).0 >> GRANULE_BITS);
-        match last.wrapping_sub(first) {
-            0 => Self::one(shard_of_granule(first)),
-            more if more < SHARDS => (first..=last).map(shard_of_granule).map(Self::one).fold(Self(0), BitOr::bitor),
-            _ => Self::ALL,
+        if is_in_one_granule(begin, len) { Self::one(shard_of(begin)) } else { Self::covering_many(begin, len) }
+    }
+
+    fn covering_many(begin: HostAddr, len: usize) -> Self {
+        let (first, last) = (begin.0 >> GRANULE_BITS, (begin + (len - 1)).0 >> GRANULE_BITS);
+        if last.wrapping_sub(first) >= SHARDS {
+            return Self::ALL;
         }
+        (first..=last).map(shard_of_granule).map(Self::one).fold(Self(0), BitOr::bitor)
     }
 
     #[inline(always)]
@@ -132,7 +140,7 @@ bitflags::bitflags! {
         const ASSOCIATED = 2;
         const HAS_POINTERS = 4;
         /// The program has been given its device address.
-        const EXPOSED = 8;
+        const EXPOSED = super::plan::Role::EXPOSED.bits();
     }
 }
 
@@ -183,7 +191,6 @@ impl Entry {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C, packed(4))]
 pub struct Span {
     pub end: HostAddr,
     pub id: EntryId,
@@ -229,10 +236,14 @@ impl Shard {
         entry.state = State::Vacant;
         entry.scratch = std::mem::replace(&mut self.vacant, slot as u32 + 1);
         if entry.traits.contains(Traits::HAS_POINTERS) {
-            let (begin, len) = (entry.begin, entry.len);
-            while let Some((pointer, _)) = { self.pointers_in(begin, len).next() } {
-                self.pointers.remove(pointer.0);
-            }
+            self.remove_pointers(slot);
+        }
+    }
+
+    fn remove_pointers(&mut self, slot: usize) {
+        let Entry { begin, len, .. } = self.entries[slot];
+        while let Some((pointer, _)) = { self.pointers_in(begin, len).next() } {
+            self.pointers.remove(pointer.0);
         }
     }
 

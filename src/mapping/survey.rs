@@ -18,36 +18,17 @@ pub enum Refusal {
     Overlap(Item, Mapping),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Enter,
-    Exit,
-    Update,
-}
-
-/// The shards in which a survey of `request` begins.
+/// The shards in which a survey of `items` begins.
 #[inline(always)]
-pub(super) fn first_shards(request: &Request) -> ShardSet {
-    let mut shards = ShardSet::default();
-    for item in request.items.iter().filter(|item| item.is_mapped()) {
-        shards |= ShardSet::one(shard_of(item.begin));
-    }
-    for attachment in &request.attachments {
-        shards |= ShardSet::one(shard_of(attachment.pointer)) | ShardSet::one(shard_of(attachment.begin));
-    }
-    shards
+pub(super) fn first_shards(items: &[Item]) -> ShardSet {
+    let mapped = items.iter().filter(|item| item.is_mapped());
+    mapped.fold(ShardSet::default(), |shards, item| shards | ShardSet::one(shard_of(item.begin)))
 }
 
 impl Locked<'_> {
-    /// Starts `plan` afresh with the mapping of each item.
+    /// Starts `plan` afresh with the mapping of each item of an exit or an update.
     #[inline(always)]
-    pub(super) fn find_items(
-        &mut self,
-        items: &[Item],
-        plan: &mut Plan,
-        purpose: Purpose,
-        manner: Manner,
-    ) -> Result<(), Box<Refusal>> {
+    pub(super) fn find_items(&mut self, items: &[Item], plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
         plan.clear();
         let mut verdict = Ok(());
         for (index, item) in items.iter().enumerate() {
@@ -56,10 +37,7 @@ impl Locked<'_> {
                 plan.flags |= item.flags;
                 match self.find(item.begin, item.len) {
                     Lookup::Contained(id) => home = self.claim(id, index, item, plan),
-                    Lookup::Absent if !item.flags.contains(MapFlags::PRESENT) || manner.unified => {
-                        plan.has_absent = true;
-                    }
-                    unusual => match self.judge(unusual, index, item, plan, purpose) {
+                    lookup => match self.judge(lookup, index, item, plan, manner) {
                         Ok(found) => home = found,
                         Err(refusal) => verdict = verdict.and(Err(refusal)),
                     },
@@ -70,31 +48,45 @@ impl Locked<'_> {
         verdict
     }
 
-    /// Deals with an item that overlaps a mapping, or that must be present and is not.
-    #[cold]
+    /// Deals with an item that is not simply inside a mapping, and for which none is to be made.
+    #[inline(never)]
     pub(super) fn judge(
         &mut self,
         lookup: Lookup,
         index: usize,
         item: &Item,
         plan: &mut Plan,
-        purpose: Purpose,
+        manner: Manner,
     ) -> Result<u32, Box<Refusal>> {
-        let Lookup::Overlapping(id) = lookup else { return Err(Box::new(Refusal::Absent(*item))) };
+        let must_be_present = item.flags.contains(MapFlags::PRESENT);
+        let Lookup::Overlapping(id) = lookup else {
+            return match (item.len == 0).then(|| self.find_pointee(item.begin)).flatten() {
+                Some(id) => Ok(self.claim(id, index, item, plan)),
+                None if must_be_present && !manner.unified => Err(Box::new(Refusal::Absent(*item))),
+                None => Ok(ABSENT),
+            };
+        };
         if item.flags.contains(MapFlags::IMPLICIT) {
             // `target` on an array of which only a section is mapped uses that section.
             return Ok(self.claim(id, index, item, plan));
         }
+        if must_be_present {
+            return Err(self.refuse_overlap(id, item, plan));
+        }
         if self.entry(id).state != State::Ready {
             self.wait_for(id);
-        }
-        if purpose == Purpose::Enter || item.flags.contains(MapFlags::PRESENT) {
-            return Err(Box::new(Refusal::Overlap(*item, self.entry(id).mapping())));
         }
         if item.flags.intersects(MapFlags::TO | MapFlags::FROM) {
             plan.partly_present = Some(index);
         }
         Ok(ABSENT)
+    }
+
+    /// The refusal stands only if the mapping is there to stay; another thread may be ending it.
+    #[cold]
+    pub(super) fn refuse_overlap(&mut self, id: EntryId, item: &Item, plan: &mut Plan) -> Box<Refusal> {
+        self.touch(id, (item.begin, item.len), plan, ABSENT, MapFlags::empty(), Role::empty());
+        Box::new(Refusal::Overlap(*item, self.entry(id).mapping()))
     }
 
     /// Notes that item `index` lies in entry `id`.
@@ -115,33 +107,44 @@ impl Locked<'_> {
         mut role: Role,
     ) -> u32 {
         let entry = self.entry_mut(id);
-        let mut is_in_transit = false;
-        match plan.touched.get_mut(entry.scratch as usize) {
+        let (mut place, mut is_calm) = (entry.scratch, entry.pins == 0);
+        match plan.touched.get_mut(place as usize) {
             Some(touched) if touched.id == id => {
                 touched.flags |= flags;
                 touched.role |= role;
             }
             _ => {
-                entry.scratch = plan.touched.len() as u32;
-                role.set(Role::EXPOSED, entry.traits.contains(Traits::EXPOSED));
-                let (host, len, block) = (entry.begin, entry.len, entry.block);
-                plan.touched.push(Touched { host, len, block, item, id, flags, role });
-                is_in_transit = entry.state != State::Ready;
+                place = plan.touched.len() as u32;
+                entry.scratch = place;
+                role |= Role::from_bits_retain(entry.traits.bits()) & Role::EXPOSED;
+                is_calm &= entry.state == State::Ready;
+                plan.touched.push(Touched {
+                    host: entry.begin,
+                    len: entry.len,
+                    block: entry.block,
+                    item,
+                    id,
+                    flags,
+                    role,
+                });
             }
         }
-        let place = entry.scratch;
-        if is_in_transit || (entry.pins != 0 && self.is_being_moved(id, used)) {
-            self.wait_for(id);
+        if !is_calm {
+            self.wait_if_in_transit(id, used);
         }
         place
     }
 
-    /// Whether an issued transfer moves any of these bytes. A bare pointer may reach them all.
+    /// Waits for another construct's change to the entry, or its issued transfer of these bytes.
     #[cold]
-    fn is_being_moved(&self, id: EntryId, (begin, len): (HostAddr, usize)) -> bool {
+    fn wait_if_in_transit(&mut self, id: EntryId, (begin, len): (HostAddr, usize)) {
         let entry = self.entry(id);
+        // A bare pointer may reach the whole mapping.
         let (begin, len) = if len == 0 { (entry.begin, entry.len) } else { (begin, len) };
-        self.shard(id.shard()).issued.iter().any(|&(from, to)| from < begin + len && begin < to)
+        let is_moving = |&(from, to): &(HostAddr, HostAddr)| from < begin + len && begin < to;
+        if entry.state != State::Ready || self.shard(id.shard()).issued.iter().any(is_moving) {
+            self.wait_for(id);
+        }
     }
 
     /// Plans a copy for each item that `wanted` picks by its flags and its mapping's role.
@@ -233,8 +236,7 @@ impl Table {
     /// `target update`: plans a copy of each present item that has `TO` or `FROM`.
     pub fn update(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
         let mut locked = Locked::new(self);
-        locked
-            .survey(first_shards(request), |locked| locked.find_items(&request.items, plan, Purpose::Update, manner))?;
+        locked.survey(first_shards(&request.items), |locked| locked.find_items(&request.items, plan, manner))?;
         plan.issued = manner.issued;
         locked.plan_copies(&request.items, plan, |flags, _| flags.intersects(MapFlags::TO | MapFlags::FROM));
         locked.keep_mappings(plan);

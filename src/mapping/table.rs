@@ -5,12 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrayvec::ArrayVec;
 use crossbeam_utils::CachePadded;
 
-use super::shard::{Entry, EntryId, SHARDS, Shard, ShardSet, Span, State, shard_of};
+use super::ordered::Position;
+use super::shard::{Entry, EntryId, SHARDS, Shard, ShardSet, Span, State, is_in_one_granule, shard_of};
 use crate::address::HostAddr;
-use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard};
+use crate::sync::{self, AtomicBool, AtomicU64, BriefGuard, BriefLock, Condvar, Mutex};
 
 pub struct Table {
-    shards: Box<[CachePadded<Mutex<Shard>>; SHARDS]>,
+    shards: Box<[CachePadded<BriefLock<Shard>>; SHARDS]>,
+    /// The shards that have ever listed a span. The others need no lock to say "absent".
+    used: AtomicU64,
     /// The shards that hold an entry with a far base. Each changes its bit under its own lock.
     far_bases: AtomicU64,
     contended: AtomicBool,
@@ -23,6 +26,7 @@ impl Default for Table {
     fn default() -> Self {
         Self {
             shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
+            used: AtomicU64::new(0),
             far_bases: AtomicU64::new(0),
             contended: AtomicBool::new(false),
             wakings: Mutex::new(0),
@@ -37,16 +41,24 @@ impl Table {
         self.contended.load(Relaxed)
     }
 
+    #[inline(always)]
+    pub(super) fn used_shards(&self) -> ShardSet {
+        ShardSet(self.used.load(Relaxed))
+    }
+
     /// Holds every lock, across a `fork`.
     pub fn freeze(&self) -> impl Sized {
-        let shards: Vec<_> = self.shards.iter().map(|shard| sync::lock(shard)).collect();
+        let shards: Vec<_> = self.shards.iter().map(|shard| sync::lock_briefly(shard)).collect();
         (shards, sync::lock(&self.wakings))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookup {
-    Absent,
+    /// With its place in its first shard, for `insert`.
+    Absent(Position),
+    /// A shard is missing, so the survey will be repeated.
+    Unknown,
     Contained(EntryId),
     Overlapping(EntryId),
 }
@@ -54,7 +66,7 @@ pub enum Lookup {
 /// The shards that a thread holds.
 pub struct Locked<'a> {
     table: &'a Table,
-    guards: ArrayVec<MutexGuard<'a, Shard>, SHARDS>,
+    guards: ArrayVec<BriefGuard<'a, Shard>, SHARDS>,
     /// For each held shard, its place in `guards`.
     places: [u8; SHARDS],
     held: ShardSet,
@@ -79,7 +91,7 @@ impl<'a> Locked<'a> {
         debug_assert!(self.guards.is_empty(), "shards are locked together, in rising order");
         for shard in shards.iter() {
             self.places[shard] = self.guards.len() as u8;
-            self.guards.push(sync::lock(&self.table.shards[shard]));
+            self.guards.push(sync::lock_briefly(&self.table.shards[shard]));
         }
         self.held = shards;
         self.far_bases = ShardSet(self.table.far_bases.load(Relaxed));
@@ -92,15 +104,21 @@ impl<'a> Locked<'a> {
         self.acquire(shards);
         loop {
             let result = survey(self);
-            if self.missing.is_empty() && self.obstructed.is_none() {
+            if self.is_unhindered() {
                 return result;
             }
             self.try_again();
         }
     }
 
+    #[inline(always)]
+    pub fn is_unhindered(&self) -> bool {
+        self.missing.is_empty() && self.obstructed.is_none()
+    }
+
+    /// Lets go, waits if something was in transit, and locks again with the shards that were missing.
     #[cold]
-    fn try_again(&mut self) {
+    pub fn try_again(&mut self) {
         let (table, shards) = (self.table, self.held | std::mem::take(&mut self.missing));
         if let Some(shard) = self.obstructed.take() {
             self.shard_mut(shard).has_waiters = true;
@@ -167,56 +185,79 @@ impl<'a> Locked<'a> {
         &mut self.shard_mut(id.shard()).entries[id.slot()]
     }
 
-    /// The entry for `len` bytes at `begin`, whose shard is held. The entry's own shard is held
-    /// too; where a shard is missing, the answer is `Absent` and the survey will be repeated.
+    /// The entry that shares a byte with `len` bytes at `begin`, or that holds `begin` if `len` is 0.
+    /// The shard of `begin` is held, and so is that of an entry that is found.
     #[inline(always)]
     pub fn find(&mut self, begin: HostAddr, len: usize) -> Lookup {
-        match self.shard(shard_of(begin)).spans.at_or_below(begin.0) {
-            Some((_, span)) if begin < { span.end } => match self.need(ShardSet::one(span.id.shard())) {
-                false => Lookup::Absent,
-                true if len <= span.end - begin => Lookup::Contained(span.id),
-                true => Lookup::Overlapping(span.id),
+        let first = shard_of(begin);
+        let spans = &self.shard(first).spans;
+        let position = spans.seek(begin.0);
+        match spans.before(position) {
+            Some((_, Span { end, id })) if begin < end => {
+                match id.shard() == first || self.need(ShardSet::one(id.shard())) {
+                    false => Lookup::Unknown,
+                    true if len <= end - begin => Lookup::Contained(id),
+                    true => Lookup::Overlapping(id),
+                }
+            }
+            _ if !is_in_one_granule(begin, len) => self.find_across_shards(begin, len, position),
+            _ => match spans.after(position).next() {
+                Some((start, span)) if start - begin.0 < len => Lookup::Overlapping(span.id),
+                _ => Lookup::Absent(position),
             },
-            _ if len == 0 => self.find_by_base(begin),
-            _ => self.find_starting_within(begin, len),
         }
     }
 
-    #[inline(always)]
-    fn find_starting_within(&mut self, begin: HostAddr, len: usize) -> Lookup {
+    fn find_across_shards(&mut self, begin: HostAddr, len: usize, position: Position) -> Lookup {
         let shards = ShardSet::covering(begin, len);
         if !self.need(shards) {
-            return Lookup::Absent;
+            return Lookup::Unknown;
         }
-        let (mut lowest, mut found) = ((begin + len).0, Lookup::Absent);
-        for shard in shards.iter() {
-            if let Some((start, span)) = self.shard(shard).spans.above(begin.0).next()
-                && start < lowest
-            {
-                (lowest, found) = (start, Lookup::Overlapping(span.id));
-            }
-        }
-        found
+        let lowest =
+            shards.iter().filter_map(|shard| self.shard(shard).spans.above(begin.0).next()).min_by_key(|next| next.0);
+        lowest
+            .filter(|next| next.0 - begin.0 < len)
+            .map_or(Lookup::Absent(position), |next| Lookup::Overlapping(next.1.id))
     }
 
-    /// The nearest entry above `pointer` whose base is at or below it.
-    fn find_by_base(&mut self, pointer: HostAddr) -> Lookup {
+    /// The entry that holds all of `len` bytes at `begin`, whose shard need not be held.
+    #[inline(always)]
+    pub fn find_holder(&mut self, begin: HostAddr, len: usize) -> Option<EntryId> {
+        // Read with our locks held: a thread that first uses the shard now comes after us.
+        let first = ShardSet::one(shard_of(begin));
+        if !first.without(self.table.used_shards()).is_empty() || !self.need(first) {
+            return None;
+        }
+        let (_, Span { end, id }) = self.shard(shard_of(begin)).spans.at_or_below(begin.0)?;
+        (begin < end && len <= end - begin && self.need(ShardSet::one(id.shard()))).then_some(id)
+    }
+
+    /// The entry that a bare pointer leads to: the one that holds it, or else the nearest above it
+    /// whose base is at or below it.
+    pub fn find_pointee(&mut self, pointer: HostAddr) -> Option<EntryId> {
         let shards = ShardSet::one(shard_of(pointer)) | self.far_bases;
-        if pointer.is_null() || !self.need(shards) {
-            return Lookup::Absent;
+        let holder = self.find_holder(pointer, 0);
+        if holder.is_some() || pointer.is_null() || !self.need(shards) {
+            return holder;
         }
         let next_in = |shard| self.shard(shard).spans.above(pointer.0).next().filter(|next| next.1.id.shard() == shard);
         let matches = shards.iter().filter_map(next_in).filter(|next| self.entry(next.1.id).base <= pointer);
-        matches.min_by_key(|next| next.0).map_or(Lookup::Absent, |next| Lookup::Contained(next.1.id))
+        matches.min_by_key(|next| next.0).map(|next| next.1.id)
     }
 
-    /// Adds an entry that overlaps none. The shards that cover it are held.
+    /// Adds an entry where `find` has just said that it is absent.
     #[inline(always)]
-    pub fn insert(&mut self, entry: Entry) -> EntryId {
-        let home = shard_of(entry.begin);
-        let id = EntryId::new(home, self.shard_mut(home).add(entry));
-        for shard in ShardSet::covering(entry.begin, entry.len).iter() {
-            self.shard_mut(shard).spans.insert(entry.begin.0, Span { end: entry.begin + entry.len, id });
+    pub fn insert(&mut self, position: Position, entry: Entry) -> EntryId {
+        let (home, begin, end) = (shard_of(entry.begin), entry.begin, entry.begin + entry.len);
+        let shard = self.shard_mut(home);
+        let id = EntryId::new(home, shard.add(entry));
+        shard.spans.insert_at(position, begin.0, Span { end, id });
+        let shards = ShardSet::covering(begin, entry.len);
+        for other in shards.without(ShardSet::one(home)).iter() {
+            self.shard_mut(other).spans.insert(begin.0, Span { end, id });
+        }
+        if !shards.without(self.table.used_shards()).is_empty() {
+            self.table.used.fetch_or(shards.0, Relaxed);
         }
         if entry.has_far_base() {
             self.count_far_base(home, 1);
@@ -227,15 +268,23 @@ impl<'a> Locked<'a> {
     /// The shards that cover the entry are held.
     #[inline(always)]
     pub fn remove(&mut self, id: EntryId) {
-        let entry = self.entry(id);
-        let (begin, len) = (entry.begin, entry.len);
-        if entry.has_far_base() {
+        let shard = self.shard_mut(id.shard());
+        let entry = &shard.entries[id.slot()];
+        let (begin, len, has_far_base) = (entry.begin, entry.len, entry.has_far_base());
+        shard.spans.remove(begin.0);
+        shard.vacate(id.slot());
+        if has_far_base || !is_in_one_granule(begin, len) {
+            self.remove_from_afar(id, begin, len, has_far_base);
+        }
+    }
+
+    fn remove_from_afar(&mut self, id: EntryId, begin: HostAddr, len: usize, has_far_base: bool) {
+        if has_far_base {
             self.count_far_base(id.shard(), -1);
         }
-        for shard in ShardSet::covering(begin, len).iter() {
-            self.shard_mut(shard).spans.remove(begin.0);
+        for other in ShardSet::covering(begin, len).without(ShardSet::one(id.shard())).iter() {
+            self.shard_mut(other).spans.remove(begin.0);
         }
-        self.shard_mut(id.shard()).vacate(id.slot());
     }
 
     fn count_far_base(&mut self, shard: usize, change: i32) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use super::Fault;
 use super::deferral::Deferral;
 use super::gate::Gate;
-use super::lane::{Lane, Lanes};
+use super::lane::{HeldLane, Lanes};
 use super::loading::Modules;
 use super::user_blocks::UserBlocks;
 use super::workers::Workers;
@@ -100,7 +100,7 @@ impl Device {
     }
 
     #[inline(always)]
-    pub(super) fn take_lane(&self) -> Result<Box<Lane>, DeviceError> {
+    pub(super) fn take_lane(&self) -> Result<HeldLane<'_>, DeviceError> {
         self.lanes.take(|| self.deferral.as_ref().map_or_else(|| self.backend.queue(), |deferral| Ok(deferral.queue())))
     }
 
@@ -110,9 +110,7 @@ impl Device {
         work: impl FnOnce(&mut dyn Queue) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         let mut lane = self.take_lane()?;
-        let result = work(&mut *lane.queue).and(lane.queue.wait());
-        self.lanes.put_back(lane);
-        result
+        work(&mut *lane.queue).and(lane.queue.wait())
     }
 
     /// Waits for the work whose waits were deferred, because the host is about to be able to tell.

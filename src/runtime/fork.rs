@@ -17,7 +17,6 @@ impl Runtime {
                 lock(&device.modules),
                 device.table.freeze(),
                 device.pool.freeze(),
-                device.lanes.freeze(),
                 device.user_blocks.freeze(),
                 device.workers.freeze(),
             )));

@@ -1,15 +1,17 @@
 //! What one thread needs to run constructs on one device without sharing anything: a queue, a
 //! cache of blocks, its kernels and scratch space.
 //!
-//! A lane is taken for a construct and put back after it. Unlike thread-local storage, it needs no
-//! destructor, is not lost with its thread, can go to a worker, and lets a kernel offload in turn.
+//! A lane is locked for a construct, by whichever thread finds it free. Unlike thread-local storage
+//! it needs no destructor, is not lost with its thread, can go to a worker, and lets a kernel
+//! offload in turn. Nobody ever waits for a lane.
 
 use std::cell::Cell;
+use std::iter::successors;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
-use crossbeam_utils::atomic::AtomicCell;
+use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
 
 use super::loading::ReadyKernel;
@@ -19,10 +21,10 @@ use crate::error::DeviceError;
 use crate::event::Stats;
 use crate::mapping::{Plan, Request};
 use crate::pool::{Block, Cache};
-use crate::sync::{Mutex, lock};
+use crate::sync::{BriefGuard, BriefLock};
 
-/// Threads beyond this many share slots, and fall back to a list when they meet.
-const SLOTS: usize = 64;
+/// Threads beyond this many share lists of lanes.
+const LISTS: usize = 64;
 
 /// Written by its lane's holder alone, so it needs no atomic addition.
 #[derive(Default)]
@@ -56,7 +58,6 @@ pub struct Work {
     pub fresh: Vec<(DeviceAddr, usize)>,
 }
 
-#[repr(align(128))]
 pub struct Lane {
     pub queue: Box<dyn Queue>,
     pub cache: Cache,
@@ -69,7 +70,6 @@ pub struct Lane {
     pub kernel_of_region: FxHashMap<HostAddr, usize>,
     /// The registry's generation that `kernels` belong to.
     pub generation: u64,
-    slot: usize,
 }
 
 impl Lane {
@@ -84,105 +84,87 @@ impl Lane {
     }
 }
 
-#[derive(Default)]
-struct Shared {
-    /// Idle lanes whose slots were taken.
-    #[expect(clippy::vec_box, reason = "lanes move between here and the slots by pointer")]
-    spare: Vec<Box<Lane>>,
-    counters: Vec<Arc<CachePadded<Counters>>>,
+pub type HeldLane<'a> = BriefGuard<'a, Lane>;
+
+#[repr(align(128))]
+struct Link {
+    lane: BriefLock<Lane>,
+    /// The lane's own, to be read while it is in use.
+    counters: Arc<CachePadded<Counters>>,
+    next: OnceBox<Link>,
 }
 
 pub struct Lanes {
-    slots: Box<[CachePadded<AtomicCell<Option<Box<Lane>>>>; SLOTS]>,
-    shared: Mutex<Shared>,
+    /// They only grow, so they need no lock.
+    lists: [OnceBox<Link>; LISTS],
     /// A GPU's lane has a stream and pinned memory, so another thread's idle one beats a new one.
     are_costly: bool,
 }
 
-const _: () = assert!(AtomicCell::<Option<Box<Lane>>>::is_lock_free());
-
 #[inline(always)]
-fn own_slot() -> usize {
+fn own_list() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     thread_local! {
-        static SLOT: Cell<usize> = const { Cell::new(SLOTS) };
+        static LIST: Cell<usize> = const { Cell::new(LISTS) };
     }
-    SLOT.with(|slot| {
-        if slot.get() == SLOTS {
-            slot.set(THREADS.fetch_add(1, Relaxed) % SLOTS);
+    LIST.with(|list| {
+        if list.get() == LISTS {
+            list.set(THREADS.fetch_add(1, Relaxed) % LISTS);
         }
-        slot.get() % SLOTS
+        list.get() % LISTS
     })
+}
+
+fn links(list: &OnceBox<Link>) -> impl Iterator<Item = &Link> {
+    successors(list.get(), |link| link.next.get())
 }
 
 impl Lanes {
     pub fn new(are_costly: bool) -> Self {
-        Self { slots: Box::new(std::array::from_fn(|_| CachePadded::default())), shared: Mutex::default(), are_costly }
+        Self { lists: [const { OnceBox::new() }; LISTS], are_costly }
     }
 
     #[inline(always)]
-    pub fn take(
-        &self,
-        new_queue: impl FnOnce() -> Result<Box<dyn Queue>, DeviceError>,
-    ) -> Result<Box<Lane>, DeviceError> {
-        let slot = own_slot();
-        match self.slots[slot].take() {
+    pub fn take(&self, new_queue: impl Fn() -> Result<Box<dyn Queue>, DeviceError>) -> Result<HeldLane<'_>, DeviceError> {
+        let list = &self.lists[own_list()];
+        match list.get().and_then(|link| link.lane.try_lock()) {
             Some(lane) => Ok(lane),
-            None => self.take_another(slot, new_queue),
+            None => self.take_another(list, &new_queue),
         }
     }
 
     #[cold]
-    fn take_another(
-        &self,
-        slot: usize,
-        new_queue: impl FnOnce() -> Result<Box<dyn Queue>, DeviceError>,
-    ) -> Result<Box<Lane>, DeviceError> {
-        let spare = lock(&self.shared).spare.pop();
-        if let Some(mut lane) =
-            spare.or_else(|| self.slots.iter().filter(|_| self.are_costly).find_map(|slot| slot.take()))
-        {
-            lane.slot = slot;
-            return Ok(lane);
-        }
-        let (queue, counters) = (new_queue()?, Arc::<CachePadded<Counters>>::default());
-        lock(&self.shared).counters.push(counters.clone());
-        let (cache, work, arguments, values, kernels, kernel_of_region) = Default::default();
-        Ok(Box::new(Lane {
-            queue,
-            cache,
-            counters,
-            work,
-            arguments,
-            values,
-            kernels,
-            kernel_of_region,
-            generation: 0,
-            slot,
-        }))
-    }
-
-    #[inline(always)]
-    pub fn put_back(&self, lane: Box<Lane>) {
-        lane.publish_cache_size();
-        if let Some(displaced) = self.slots[lane.slot % SLOTS].swap(Some(lane)) {
-            lock(&self.shared).spare.push(displaced);
+    fn take_another<'a>(
+        &'a self,
+        list: &'a OnceBox<Link>,
+        new_queue: &dyn Fn() -> Result<Box<dyn Queue>, DeviceError>,
+    ) -> Result<HeldLane<'a>, DeviceError> {
+        loop {
+            let others = self.lists.iter().filter(|_| self.are_costly).flat_map(links);
+            if let Some(lane) = links(list).chain(others).find_map(|link| link.lane.try_lock()) {
+                return Ok(lane);
+            }
+            let (queue, counters) = (new_queue()?, Arc::<CachePadded<Counters>>::default());
+            let (cache, work, arguments, values, kernels, kernel_of_region, generation) = Default::default();
+            let lane = Lane { queue, cache, counters: counters.clone(), work, arguments, values, kernels, kernel_of_region, generation };
+            let mut link = Box::new(Link { lane: BriefLock::new(lane), counters, next: OnceBox::new() });
+            while let Err(refused) = links(list).last().map_or(list, |last| &last.next).set(link) {
+                link = refused;
+            }
         }
     }
 
-    /// Visits the lanes that no thread is using, with no lock held.
+    /// Visits the lanes that no thread is using.
     pub fn for_each_idle(&self, mut visit: impl FnMut(&mut Lane)) {
-        let mut lanes = std::mem::take(&mut lock(&self.shared).spare);
-        lanes.extend(self.slots.iter().filter_map(|slot| slot.take()));
-        for mut lane in lanes {
+        for mut lane in self.lists.iter().flat_map(links).filter_map(|link| link.lane.try_lock()) {
             visit(&mut lane);
-            self.put_back(lane);
+            lane.publish_cache_size();
         }
     }
 
     /// The launches and copies of all lanes, and the bytes in their caches.
     pub fn totals(&self) -> (Stats, usize) {
-        let all = &lock(&self.shared).counters;
+        let all: Vec<_> = self.lists.iter().flat_map(links).map(|link| &link.counters).collect();
         let sum =
             |counter: fn(&Counters) -> &Counter| all.iter().map(|counters| counter(counters).0.load(Relaxed)).sum();
         let stats = Stats {
@@ -194,9 +176,5 @@ impl Lanes {
             ..Stats::default()
         };
         (stats, all.iter().map(|counters| counters.cached_bytes.load(Relaxed)).sum())
-    }
-
-    pub fn freeze(&self) -> impl Sized {
-        lock(&self.shared)
     }
 }

@@ -1,7 +1,7 @@
 //! One construct or routine under way on one device.
 
 use super::failure::Section;
-use super::lane::Lane;
+use super::lane::{HeldLane, Lane};
 use super::observers::Watch;
 use super::{Device, Failure, Fault, Runtime};
 use crate::error::say;
@@ -14,7 +14,7 @@ pub struct Session {
     pub runtime: &'static Runtime,
     pub device: &'static Device,
     pub construct: Construct,
-    pub lane: Box<Lane>,
+    pub lane: HeldLane<'static>,
     pub is_observed: bool,
 }
 
@@ -28,7 +28,7 @@ impl Session {
         let fail = |fault| Failure::new(construct, Some(device), fault);
         let mut lane = device.take_lane().map_err(|error| fail(error.into()))?;
         if lane.generation != runtime.registry.generation() {
-            lane = Self::refresh(runtime, device, lane).map_err(|fault| fail(*fault))?;
+            Self::refresh(runtime, device, &mut lane).map_err(|fault| fail(*fault))?;
         }
         let is_observed = runtime.observers.are_active();
         let id = if is_observed && construct.id == 0 { runtime.observers.next_id() } else { construct.id };
@@ -38,23 +38,15 @@ impl Session {
     }
 
     #[cold]
-    fn refresh(runtime: &Runtime, device: &Device, mut lane: Box<Lane>) -> Result<Box<Lane>> {
+    fn refresh(runtime: &Runtime, device: &Device, lane: &mut Lane) -> Result<()> {
         lane.forget_kernels();
-        match runtime.prepare(device) {
-            Ok(generation) => {
-                lane.generation = generation;
-                Ok(lane)
-            }
-            Err(fault) => {
-                device.lanes.put_back(lane);
-                Err(fault)
-            }
-        }
+        lane.generation = runtime.prepare(device)?;
+        Ok(())
     }
 
     #[inline(always)]
     pub fn close(self) {
-        self.device.lanes.put_back(self.lane);
+        self.lane.publish_cache_size();
     }
 
     /// Ends the session after a fault. Nothing that it queued is still running afterwards.
