@@ -46,7 +46,10 @@ enum {
 /* These act like `target enter data`, `target update` and `target exit data` on
  * `bytes` bytes at `host`, but return while the bytes still move. Leave the
  * host's bytes alone until the transfer is finished. A construct that uses the
- * same data meanwhile waits for it; others go ahead. */
+ * same bytes meanwhile waits for them; others go ahead. Every kernel on the
+ * device waits for data that it could reach without naming it: a `declare
+ * target` variable, data with a pointer attached to it, or data whose device
+ * address the program holds. */
 ferry_transfer ferry_enter(int device, const void *host, size_t bytes, int map_type);
 ferry_transfer ferry_update(int device, void *host, size_t bytes, int map_type);
 ferry_transfer ferry_exit(int device, void *host, size_t bytes, int map_type);

@@ -23,6 +23,7 @@ fn a_transfer_in_flight_holds_up_only_its_own_data() {
     let names = [
         "issued_enter",
         "issued_update_leaves_the_rest_of_its_array_free",
+        "issued_update_of_data_that_the_region_does_not_name",
         "issued_exit",
         "split_by_the_compiler",
         "nowait_enter",
@@ -63,6 +64,7 @@ fn a_misused_handle_or_call_is_explained_and_harms_nothing() {
         "ferry_wait: the handle is 0",
         "is not a handle",
         "overlaps the mapping",
+        "out of memory",
         "ferry_enter: 0x2 is no map type",
         "ferry_update: the host range is a null pointer",
         "ferry_exit: there is no device 99",
@@ -99,8 +101,9 @@ fn deferred_waits_happen_only_where_the_host_could_tell() {
             ("sources change at once", 0),
             ("another thread", 0),
             ("a pointer is handed out", 1),
-            ("a kernel on that data", 1),
-            ("kernels on other data", 0),
+            ("a kernel and an update while it is held", 2),
+            ("its mapping ends", 1),
+            ("kernels after that", 0),
             ("shared memory", 2),
         ];
         assert_eq!(waits_by_step(&outcome)[..expected.len()], expected, "{target:?}");

@@ -132,6 +132,7 @@ fn changing_sizes_stop_allocating() {
         |len| pool.release(pool.allocate(plain(len), &mut cache, &device).unwrap(), &mut cache, &device).unwrap();
     // Rising sizes are the worst case: no earlier block is large enough, and together they pass the limit.
     (1..=640).for_each(|step| remap(step * MIB / 10));
+    (0..5000).for_each(|step| remap(300_000 + step * 1_234_567 % (63 * MIB)));
     let warm = device.allocations.get();
     (0..5000).for_each(|step| remap(300_000 + step * 7_654_321 % (63 * MIB)));
     assert_eq!(device.allocations.get(), warm);
@@ -143,4 +144,12 @@ fn a_block_that_only_just_fits_is_not_rounded_up() {
     let mut cache = Cache::default();
     assert!(pool.allocate(plain(100 * MIB + 1), &mut cache, &device).is_ok());
     assert_eq!(pool.allocate(plain(usize::MAX), &mut cache, &device), Err(DeviceError::OutOfMemory));
+}
+
+#[test]
+fn a_small_array_never_takes_a_huge_idle_block() {
+    let (device, pool, mut cache) = (Device::new(usize::MAX / 2), Pool::new(1024 * MIB, usize::MAX), Cache::default());
+    pool.release(pool.allocate(plain(800 * MIB), &mut cache, &device).unwrap(), &mut cache, &device).unwrap();
+    pool.allocate(plain(MIB), &mut cache, &device).unwrap();
+    assert_eq!(pool.usage().handed_out, MIB);
 }

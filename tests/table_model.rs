@@ -94,11 +94,6 @@ impl Model {
             .filter(|&at| item.len == 0 || self.entries[at].contains(item) || item.flags.contains(MapFlags::IMPLICIT))
     }
 
-    fn refuses(&self, item: &Item, is_entry: bool) -> bool {
-        self.home(item).is_none()
-            && (item.flags.contains(MapFlags::PRESENT) || (is_entry && self.meeting(item).is_some()))
-    }
-
     fn flags_by_entry(items: &[Item], homes: &[Option<usize>]) -> BTreeMap<usize, MapFlags> {
         let mut flags = BTreeMap::<usize, MapFlags>::new();
         for (item, home) in items.iter().zip(homes) {
@@ -125,19 +120,24 @@ impl Model {
         }
     }
 
-    /// `None` if the construct's own items overlap in part, which is fatal.
+    /// `None` if it is refused.
     fn enter(&mut self, construct: &Construct, effects: &mut Effects) -> Option<Vec<Option<usize>>> {
         let items = &construct.items;
         self.entries.iter_mut().for_each(|entry| entry.is_new = false);
-        let mut homes: Vec<_> = items.iter().map(|item| self.home(item)).collect();
-        for (item, home) in items.iter().zip(&mut homes).filter(|(item, home)| home.is_none() && item.len > 0) {
+        for item in items.iter().filter(|item| item.len > 0) {
             if self.meeting(item).is_none() {
                 let (device, pointers) = (next_device_address(&mut self.made), BTreeMap::new());
                 self.entries.push(ModelEntry { item: *item, device, references: 0, holds: 0, is_new: true, pointers });
             }
-            *home = Some(self.home(item)?);
         }
-        let homes: Vec<_> = items.iter().zip(homes).map(|(item, home)| home.or_else(|| self.home(item))).collect();
+        let homes: Vec<_> = items.iter().map(|item| self.home(item)).collect();
+        let is_refused = |(item, home): (&Item, &Option<usize>)| match *home {
+            Some(at) => item.flags.contains(MapFlags::PRESENT) && self.entries[at].is_new,
+            None => item.flags.contains(MapFlags::PRESENT) || self.meeting(item).is_some(),
+        };
+        if items.iter().zip(&homes).any(is_refused) {
+            return None;
+        }
         Self::flags_by_entry(items, &homes).into_iter().for_each(|(at, flags)| *self.entries[at].count(flags) += 1);
         self.copy(items, &homes, effects, |flags, entry| {
             flags.contains(MapFlags::TO) && (entry.is_new || flags.contains(MapFlags::ALWAYS))
@@ -175,11 +175,12 @@ impl Model {
         effects.released.extend(self.entries.extract_if(.., |entry| has_ended(entry)).map(|entry| entry.device));
     }
 
+    /// `None` if it is refused.
     fn run(&mut self, construct: &Construct) -> Option<Effects> {
         let (items, mut effects) = (&construct.items, Effects::default());
         let is_entry = !matches!(construct.kind, Kind::Exit | Kind::Update);
-        if items.iter().any(|item| self.refuses(item, is_entry)) {
-            return Some(Effects { is_refused: true, ..effects });
+        if items.iter().any(|item| !is_entry && item.flags.contains(MapFlags::PRESENT) && self.home(item).is_none()) {
+            return None;
         }
         let homes = if is_entry {
             self.enter(construct, &mut effects)?
@@ -325,8 +326,10 @@ proptest! {
         let (mut model, mut real) = (Model::default(), Real::default());
         for construct in &program {
             let mut next = model.clone();
-            let Some(expected) = next.run(construct) else { continue };
-            model = next;
+            let expected = next.run(construct).unwrap_or(Effects { is_refused: true, ..Effects::default() });
+            if !expected.is_refused {
+                model = next;
+            }
             prop_assert_eq!(normalised(real.run(construct), construct.kind), normalised(expected, construct.kind), "{:#?}", construct);
             let mut expected: Vec<_> = model.entries.iter().map(|entry| (entry.item.begin, entry.item.len, entry.device, entry.references, entry.holds)).collect();
             expected.sort();

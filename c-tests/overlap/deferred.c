@@ -45,11 +45,15 @@ CASE(steps) {
   stand_in_mark("a pointer is handed out");
   CHECK(omp_get_mapped_ptr(spare, 0));
 
-  stand_in_mark("a kernel on that data");
+  stand_in_mark("a kernel and an update while it is held");
+#pragma omp target update to(spare)
 #pragma omp target map(spare)
   spare[0] = 1;
 
-  stand_in_mark("kernels on other data");
+  stand_in_mark("its mapping ends");
+#pragma omp target exit data map(from : spare)
+
+  stand_in_mark("kernels after that");
   count_up(3);
 
   stand_in_mark("shared memory");
@@ -61,7 +65,7 @@ CASE(steps) {
   llvm_omp_target_free_shared(shared, 0);
 
   stand_in_mark("end");
-#pragma omp target exit data map(from : counts, spare)
+#pragma omp target exit data map(from : counts)
   CHECK(counts[0] == 1005 && counts[1] == 55 && spare[0] == 1);
 }
 

@@ -98,6 +98,36 @@ CASE(issued_update_leaves_the_rest_of_its_array_free) {
   }
 }
 
+static struct holder { int *values; } holder;
+
+static void *read_last_through_holder(void *argument) {
+  struct reader *reader = argument;
+  int seen;
+#pragma omp target device(0) map(holder) map(from : seen)
+  seen = holder.values[LAST];
+  reader->seen = seen, reader->is_done = 1;
+  return NULL;
+}
+
+CASE(issued_update_of_data_that_the_region_does_not_name) {
+  holder.values = new_array(0);
+#pragma omp target data map(to : holder, holder.values[0 : COUNT])
+  {
+    holder.values[LAST] = -3;
+    set_trap(holder.values);
+    ferry_transfer transfer = ferry_update(0, holder.values, BYTES, FERRY_TO);
+    await_stopped(1);
+    struct reader reader = {NULL, -1, 0};
+    pthread_t thread;
+    pthread_create(&thread, NULL, read_last_through_holder, &reader);
+    usleep(50000);
+    may_go_on = 1;
+    pthread_join(thread, NULL);
+    CHECK_EQ(reader.seen, -3);
+    CHECK_EQ(ferry_wait(transfer), 0);
+  }
+}
+
 CASE(issued_exit) {
   int *values = new_array(0);
 #pragma omp target enter data map(to : values[0 : COUNT])
@@ -196,6 +226,7 @@ CASE(misuse) {
   CHECK(ferry_wait(transfer) < 0 && ferry_test(transfer) < 0 && ferry_wait(0) < 0 && ferry_test(transfer + 999) < 0);
   CHECK(!ferry_enter(0, values, sizeof values, FERRY_TO) && !ferry_enter(0, values, 4, FERRY_FROM));
   CHECK(!ferry_update(0, NULL, 4, FERRY_TO) && !ferry_exit(99, values, 4, FERRY_FROM));
+  CHECK(!ferry_enter(0, (void *)(1L << 55), 1L << 54, FERRY_ALLOC) && !is_present((void *)(1L << 55)));
   CHECK_EQ(ferry_wait(ferry_update(omp_get_initial_device(), values, 4, FERRY_TO)), 0);
   // None of that has changed the mapping: one exit ends it.
   CHECK_EQ(ferry_wait(ferry_exit(0, values, 4 * sizeof(int), FERRY_FROM)), 0);

@@ -2,9 +2,10 @@
 
 use super::layout::{KernelArguments, LaunchDetails, Loc, MapArrays, Mapper, site};
 use super::libomp::{self, AsyncSlot};
-use super::{maps, runtime};
+use super::{array, maps, open_regions, runtime};
 use crate::address::HostAddr;
 use crate::backend::{Convention, LaunchBounds};
+use crate::clause::MapFlags;
 use crate::event::{Construct, ConstructKind};
 use crate::runtime::{Device, Failure, Fault, Outcome, Pending, Region, Timing};
 
@@ -28,8 +29,39 @@ pub fn construct(kind: ConstructKind, location: Loc<'_>, asynchronous: bool) -> 
 /// The device that a construct runs on, or `None` for the host.
 #[inline(always)]
 pub fn device(number: i64, construct: &Construct) -> Option<&'static Device> {
-    let number = if number == DEFAULT_DEVICE { libomp::default_device().into() } else { number };
+    resolve(if number == DEFAULT_DEVICE { libomp::default_device().into() } else { number }, construct)
+}
+
+#[inline(always)]
+fn resolve(number: i64, construct: &Construct) -> Option<&'static Device> {
     runtime().device_for(number, construct).unwrap_or_else(|failure| runtime().abort(&failure))
+}
+
+/// The same for a data construct. The end of `target data` goes where its start went.
+///
+/// # Safety
+/// `maps` holds the compiler's arrays of `count` entries.
+#[inline(always)]
+unsafe fn data_device(number: i64, construct: &Construct, count: i32, maps: &MapArrays) -> Option<&'static Device> {
+    let number = match construct.kind {
+        ConstructKind::Enter if number == DEFAULT_DEVICE => {
+            let number = libomp::default_device();
+            // Only `from` tells a region from `target enter data`, whose array is soon another's.
+            // SAFETY: the caller's contract.
+            if unsafe { array(maps.types, count.max(0) as usize) }
+                .iter()
+                .any(|kind| kind & u64::from(MapFlags::FROM.bits()) != 0)
+            {
+                open_regions::begin(maps.begins.addr(), number);
+            }
+            number
+        }
+        ConstructKind::Exit if number == DEFAULT_DEVICE => {
+            open_regions::end(maps.begins.addr()).unwrap_or_else(libomp::default_device)
+        }
+        _ => return device(number, construct),
+    };
+    resolve(number.into(), construct)
 }
 
 /// Where a `nowait` construct can leave its work, if the device can go on without this thread.
@@ -158,7 +190,8 @@ pub unsafe fn move_data_on(
 /// `maps` holds the compiler's arrays of `count` entries.
 #[inline(always)]
 pub unsafe fn move_data(construct: &Construct, device_number: i64, count: i32, maps: &MapArrays) {
-    let Some(device) = device(device_number, construct) else { return };
+    // SAFETY: the caller's contract.
+    let Some(device) = (unsafe { data_device(device_number, construct, count, maps) }) else { return };
     let (slot, timing) = async_slot(construct, device);
     // SAFETY: the caller's contract.
     if let Some(pending) = unsafe { move_data_on(device, construct, timing, count, maps) } {
@@ -223,7 +256,7 @@ unsafe extern "C" fn __tgt_target_data_begin_mapper_issue(
     );
     // SAFETY: the caller's contract.
     unsafe {
-        let pending = device(device_number, &construct)
+        let pending = data_device(device_number, &construct, count, &maps)
             .and_then(|device| move_data_on(device, &construct, Timing::Issued, count, &maps));
         handle.write(pending.map(Box::new));
     }

@@ -9,7 +9,7 @@ use super::{Outcome, Routine, runtime};
 use crate::address::HostAddr;
 use crate::clause::{Item, MapFlags};
 use crate::event::{Construct, ConstructKind, Stats};
-use crate::runtime::{Endpoint, Pending, Side, Timing};
+use crate::runtime::{Endpoint, Failure, Pending, Side, Timing};
 
 /// By handle. A transfer on the host has nothing pending.
 type Transfers = DashMap<u64, Option<Pending>>;
@@ -75,11 +75,7 @@ fn issue(name: &'static str, kind: ConstructKind, device: i32, host: HostAddr, l
                 request.items.push(item);
                 Ok(())
             });
-            issued.map_err(|mut failure| {
-                failure.construct = routine.0;
-                // Only a refusal leaves the table as it was.
-                if failure.fault.is_refusal() { failure } else { runtime().abort(&failure) }
-            })
+            issued.map_err(|failure| Box::new(Failure { construct: routine.0, ..*failure }))
         });
         let pending = pending.transpose()?.flatten();
         let handle = LAST_HANDLE.fetch_add(1, Ordering::Relaxed) + 1;

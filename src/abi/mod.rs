@@ -15,6 +15,7 @@ mod legacy;
 mod libomp;
 mod maps;
 mod memory;
+mod open_regions;
 mod rect;
 mod registration;
 mod spaces;
@@ -55,8 +56,8 @@ fn observers(config: &Config) -> Vec<Box<dyn Observer>> {
     [tools::info::observer(config)].into_iter().chain(tools::observers(config)).collect()
 }
 
-extern "C" fn at_exit() {
-    runtime().exit_begins();
+extern "C" fn at_exit(status: i32, _: *mut std::ffi::c_void) {
+    runtime().exit_begins(status);
 }
 
 thread_local! {

@@ -60,7 +60,7 @@ pub trait Backend: Any + Send + Sync {
     fn suitability(&self, image: &Image<'_>) -> std::result::Result<u32, String>;
 
     /// Loads a private copy of an image that suits. Threads may race to load the same one;
-    /// the loser's module is dropped without being started.
+    /// the loser's module is dropped.
     fn load(&self, image: &Image<'_>, numbering: Numbering) -> Result<Box<dyn Module>>;
 
     fn allocate(&self, bytes: usize) -> Result<DeviceAddr>;

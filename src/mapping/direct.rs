@@ -80,14 +80,14 @@ impl Table {
     pub fn expose(&self, address: HostAddr) -> Option<DeviceAddr> {
         let mut locked = Locked::new(self);
         let Lookup::Contained(id) = locked.find_settled(address, 1, |entry| entry.pins == 0) else { return None };
-        let entry = locked.entry_mut(id);
-        entry.traits |= Traits::EXPOSED;
+        locked.expose(id);
+        let entry = locked.entry(id);
         Some(entry.block.address + (address - entry.begin))
     }
 
-    /// Maps a `declare target` variable for good.
-    pub fn add_global(&self, host: HostAddr, len: usize, device: DeviceAddr, name: Name) -> bool {
-        self.add_permanent(host, len, device, name, Traits::GLOBAL).is_ok_and(|added| added.is_some())
+    /// Maps a `declare target` variable for good. Libraries may share one, and then the first counts.
+    pub fn add_global(&self, host: HostAddr, len: usize, device: DeviceAddr, name: Name) {
+        let _ = self.add_permanent(host, len, device, name, Traits::GLOBAL);
     }
 
     /// `omp_target_associate_ptr`. Repeating an association does nothing and gives `None`.
@@ -97,7 +97,7 @@ impl Table {
         len: usize,
         device: DeviceAddr,
     ) -> Result<Option<Mapping>, AssociationError> {
-        self.add_permanent(host, len, device, Name::default(), Traits::ASSOCIATED | Traits::EXPOSED)
+        self.add_permanent(host, len, device, Name::default(), Traits::ASSOCIATED)
     }
 
     fn add_permanent(
@@ -114,6 +114,9 @@ impl Table {
             Lookup::Absent(position) => {
                 let entry = Entry::new(host, len, host, name, State::Ready);
                 let id = locked.insert(position, Entry { block: Block::foreign(device), traits, ..entry });
+                if traits == Traits::ASSOCIATED {
+                    locked.expose(id);
+                }
                 Ok(Some(locked.entry(id).mapping()))
             }
             Lookup::Contained(id) | Lookup::Overlapping(id) => match locked.entry(id).mapping() {
@@ -123,15 +126,7 @@ impl Table {
         }
     }
 
-    pub fn remove_global(&self, host: HostAddr) {
-        let _ = self.remove_permanent(host, Traits::GLOBAL);
-    }
-
     pub fn disassociate(&self, host: HostAddr) -> Result<Mapping, AssociationError> {
-        self.remove_permanent(host, Traits::ASSOCIATED)
-    }
-
-    fn remove_permanent(&self, host: HostAddr, kind: Traits) -> Result<Mapping, AssociationError> {
         let mut locked = Locked::new(self);
         let id = locked.survey(ShardSet::one(shard_of(host)), |locked| {
             let Lookup::Contained(id) = locked.find(host, 1) else { return None };
@@ -140,11 +135,11 @@ impl Table {
             if entry.state != State::Ready || entry.pins != 0 {
                 locked.wait_for(id);
             }
-            (entry.begin == host && entry.traits.contains(kind)).then_some(id)
+            (entry.begin == host && entry.traits.contains(Traits::ASSOCIATED)).then_some(id)
         });
         let id = id.ok_or(AssociationError::NotAssociated)?;
         let mapping = locked.entry(id).mapping();
-        if kind == Traits::ASSOCIATED && mapping.holds != 0 {
+        if mapping.holds != 0 {
             return Err(AssociationError::Held);
         }
         locked.remove(id);
@@ -179,6 +174,31 @@ impl Table {
         });
     }
 
+    /// Ends every mapping of the storage of a library that has gone, its `declare target` variables
+    /// among them. Whatever is loaded there next must not find them present.
+    pub fn remove_within(&self, library: &Range<HostAddr>) -> Vec<(Mapping, Block)> {
+        let mut locked = Locked::new(self);
+        let ids = locked.survey(ShardSet::ALL, |locked| {
+            let in_shard = |shard| {
+                let spans = locked.shard(shard).spans.above(library.start.0.saturating_sub(1));
+                spans
+                    .take_while(|span| span.0 < library.end.0)
+                    .map(|span| span.1.id)
+                    .filter(move |id| id.shard() == shard)
+            };
+            let ids: Vec<_> = (0..SHARDS).flat_map(in_shard).collect();
+            let is_in_transit = |&id: &EntryId| locked.entry(id).state != State::Ready || locked.entry(id).pins != 0;
+            ids.iter().copied().find(is_in_transit).into_iter().for_each(|id| locked.wait_for(id));
+            ids
+        });
+        let remove = |id| {
+            let entry = *locked.entry(id);
+            locked.remove(id);
+            (entry.mapping(), entry.block)
+        };
+        ids.into_iter().map(remove).collect()
+    }
+
     /// In a forked child, undoes the transits of the threads that were not copied.
     pub fn abandon_transits(&self) {
         self.with_all(|locked| {
@@ -195,6 +215,7 @@ impl Table {
                 }
             }
             (0..SHARDS).for_each(|shard| locked.shard_mut(shard).issued.clear());
+            self.moving_reachable.store(0, std::sync::atomic::Ordering::Relaxed);
         });
     }
 }

@@ -55,7 +55,7 @@ impl Table {
             let (index, holder, pointee) = plan.links[link];
             locked.plan_attachment(&request.attachments[index], (holder, pointee), plan, manner);
         }
-        locked.keep_mappings(plan);
+        locked.conclude(plan);
         Ok(())
     }
 }
@@ -141,22 +141,13 @@ impl Locked<'_> {
         for touched in plan.touched.iter().filter(|touched| touched.role.contains(Role::COUNTED)) {
             entered |= ShardSet::one(touched.id.shard());
             let entry = self.entry_mut(touched.id);
-            if touched.flags.intersects(MapFlags::HOLD | MapFlags::RETURN) {
-                Self::count_unusual_reference(entry, touched.flags);
-            } else {
-                entry.references = entry.references.saturating_add(1);
+            let count = if touched.flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
+            *count = count.saturating_add(1);
+            if touched.flags.contains(MapFlags::RETURN) {
+                self.expose(touched.id);
             }
         }
         plan.entered = entered;
-    }
-
-    #[cold]
-    fn count_unusual_reference(entry: &mut Entry, flags: MapFlags) {
-        let count = if flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
-        *count = count.saturating_add(1);
-        if flags.contains(MapFlags::RETURN) {
-            entry.traits |= Traits::EXPOSED;
-        }
     }
 
     /// Finds the mappings at both ends of each attachment whose pointer is present.
@@ -210,6 +201,9 @@ impl Locked<'_> {
             entry.state = if manner.exclusive { State::Exclusive } else { State::Attaching };
             plan.touched[holder as usize].role |= Role::OWNED;
             plan.unsettled |= ShardSet::one(id.shard());
+        }
+        if let Some(pointee) = plan.touched.get(pointee as usize) {
+            self.entry_mut(pointee.id).traits |= Traits::POINTEE;
         }
         plan.pointer_writes.push(write);
     }

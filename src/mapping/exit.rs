@@ -130,7 +130,7 @@ impl Locked<'_> {
                 flags.contains(MapFlags::FROM) && scope.covers(role) && is_due
             });
         }
-        self.keep_mappings(plan);
+        self.conclude(plan);
         if scope == Scope::Exclusive {
             for touched in plan.touched.iter_mut().filter(|touched| scope.covers(touched.role)) {
                 touched.role.remove(Role::COUNTED);

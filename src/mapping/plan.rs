@@ -21,7 +21,6 @@ bitflags::bitflags! {
         /// Kept from ending until `settle`, because bytes move to or from it.
         const PINNED = 16;
         const COPIED_WHOLE = 32;
-        const EXPOSED = 64;
     }
 }
 
@@ -48,11 +47,6 @@ impl Touched {
     /// The caller releases its block after `settle`.
     pub fn is_ended(&self) -> bool {
         self.role.contains(Role::ENDED)
-    }
-
-    /// The program has been given its device address.
-    pub fn is_exposed(&self) -> bool {
-        self.role.contains(Role::EXPOSED)
     }
 
     /// The device's counterpart of `host`, which may lie outside the mapping.
@@ -110,6 +104,8 @@ pub struct Plan {
     pub(super) entered: ShardSet,
     pub(super) changes_presence: bool,
     pub(super) issued: bool,
+    /// It is issued, and moves data that a kernel can reach without naming it.
+    pub(super) moves_reachable: bool,
 }
 
 impl Plan {

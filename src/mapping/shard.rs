@@ -140,7 +140,9 @@ bitflags::bitflags! {
         const ASSOCIATED = 2;
         const HAS_POINTERS = 4;
         /// The program has been given its device address.
-        const EXPOSED = super::plan::Role::EXPOSED.bits();
+        const EXPOSED = 8;
+        /// A pointer has been attached to it.
+        const POINTEE = 16;
     }
 }
 
@@ -176,6 +178,11 @@ impl Entry {
     #[inline(always)]
     pub fn is_permanent(&self) -> bool {
         self.traits.intersects(Traits::GLOBAL | Traits::ASSOCIATED)
+    }
+
+    /// A kernel can use it without naming it in a clause.
+    pub fn is_reachable(&self) -> bool {
+        self.traits.intersects(Traits::GLOBAL | Traits::EXPOSED | Traits::POINTEE)
     }
 
     /// Its base lies in an earlier granule, whose shard does not list it.

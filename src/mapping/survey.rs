@@ -1,5 +1,7 @@
 //! What every construct does with the table: finding its items, planning copies, and settling.
 
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
 use super::POINTER_BYTES;
 use super::plan::{ABSENT, Copy, Plan, Role, Touched};
 use super::request::{Manner, Request};
@@ -8,6 +10,9 @@ use super::table::{Locked, Lookup, Table};
 use crate::address::HostAddr;
 use crate::clause::{Item, MapFlags};
 use crate::event::Mapping;
+
+/// Copies under way on one mapping. Each issued one is a range that later constructs compare with.
+const MOST_PINS: u16 = 1024;
 
 /// Why the table refuses a construct.
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +109,7 @@ impl Locked<'_> {
         plan: &mut Plan,
         item: u32,
         flags: MapFlags,
-        mut role: Role,
+        role: Role,
     ) -> u32 {
         let entry = self.entry_mut(id);
         let (mut place, mut is_calm) = (entry.scratch, entry.pins == 0);
@@ -116,7 +121,6 @@ impl Locked<'_> {
             _ => {
                 place = plan.touched.len() as u32;
                 entry.scratch = place;
-                role |= Role::from_bits_retain(entry.traits.bits()) & Role::EXPOSED;
                 is_calm &= entry.state == State::Ready;
                 plan.touched.push(Touched {
                     host: entry.begin,
@@ -142,7 +146,8 @@ impl Locked<'_> {
         // A bare pointer may reach the whole mapping.
         let (begin, len) = if len == 0 { (entry.begin, entry.len) } else { (begin, len) };
         let is_moving = |&(from, to): &(HostAddr, HostAddr)| from < begin + len && begin < to;
-        if entry.state != State::Ready || self.shard(id.shard()).issued.iter().any(is_moving) {
+        if entry.state != State::Ready || entry.pins >= MOST_PINS || self.shard(id.shard()).issued.iter().any(is_moving)
+        {
             self.wait_for(id);
         }
     }
@@ -182,8 +187,24 @@ impl Locked<'_> {
         }
     }
 
+    /// The last step of deciding.
     #[inline(always)]
-    pub(super) fn keep_mappings(&self, plan: &mut Plan) {
+    pub(super) fn conclude(&self, plan: &mut Plan) {
+        if plan.issued || plan.keeps_mappings {
+            self.conclude_unusual(plan);
+        }
+    }
+
+    fn conclude_unusual(&self, plan: &mut Plan) {
+        let is_reachable = |touched: &Touched| {
+            touched.role.intersects(Role::OWNED | Role::PINNED)
+                && !touched.is_created()
+                && self.entry(touched.id).is_reachable()
+        };
+        if plan.issued && plan.touched.iter().any(is_reachable) {
+            plan.moves_reachable = true;
+            self.table.moving_reachable.fetch_add(1, Relaxed);
+        }
         if plan.keeps_mappings {
             plan.mappings.truncate(plan.touched.len());
             for (place, touched) in plan.touched.iter().enumerate() {
@@ -223,6 +244,10 @@ impl Locked<'_> {
             self.shard_mut(shard).pointers.insert(write.pointer.0, plan.resolve(write).1);
         }
         plan.pointer_writes.clear();
+        if std::mem::take(&mut plan.moves_reachable) {
+            self.table.moving_reachable.fetch_sub(1, Release);
+            self.table.wake_all();
+        }
         for copy in plan.copies.iter().filter(|_| plan.issued) {
             let issued = &mut self.shard_mut(plan.touched[copy.touched as usize].id.shard()).issued;
             if let Some(at) = issued.iter().position(|&range| range == (copy.host, copy.host + copy.len)) {
@@ -239,8 +264,17 @@ impl Table {
         locked.survey(first_shards(&request.items), |locked| locked.find_items(&request.items, plan, manner))?;
         plan.issued = manner.issued;
         locked.plan_copies(&request.items, plan, |flags, _| flags.intersects(MapFlags::TO | MapFlags::FROM));
-        locked.keep_mappings(plan);
+        locked.conclude(plan);
         Ok(())
+    }
+
+    /// Undoes an entry of one item for which no storage could be had.
+    pub fn abandon(&self, plan: &mut Plan) {
+        for touched in plan.touched.iter_mut().filter(|touched| touched.is_created()) {
+            touched.role |= Role::ENDED;
+            plan.unsettled |= ShardSet::covering(touched.host, touched.len);
+        }
+        self.settle(plan);
     }
 
     /// Ends the transit that `plan` began. Its copies have finished.

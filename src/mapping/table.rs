@@ -1,12 +1,12 @@
 //! The table's locks, and look-up and change under them.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use arrayvec::ArrayVec;
 use crossbeam_utils::CachePadded;
 
 use super::ordered::Position;
-use super::shard::{Entry, EntryId, SHARDS, Shard, ShardSet, Span, State, is_in_one_granule, shard_of};
+use super::shard::{Entry, EntryId, SHARDS, Shard, ShardSet, Span, State, Traits, is_in_one_granule, shard_of};
 use crate::address::HostAddr;
 use crate::sync::{self, AtomicBool, AtomicU64, BriefGuard, BriefLock, Condvar, Mutex};
 
@@ -16,6 +16,10 @@ pub struct Table {
     used: AtomicU64,
     /// The shards that hold an entry with a far base. Each changes its bit under its own lock.
     far_bases: AtomicU64,
+    /// How many entries are `EXPOSED`.
+    exposed: AtomicU64,
+    /// How many issued transfers are moving data that kernels can reach without naming it.
+    pub(super) moving_reachable: AtomicU64,
     contended: AtomicBool,
     /// Counts the times that waiters were woken. Taken after shard locks.
     wakings: Mutex<u64>,
@@ -28,6 +32,8 @@ impl Default for Table {
             shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
             used: AtomicU64::new(0),
             far_bases: AtomicU64::new(0),
+            exposed: AtomicU64::new(0),
+            moving_reachable: AtomicU64::new(0),
             contended: AtomicBool::new(false),
             wakings: Mutex::new(0),
             woken: Condvar::new(),
@@ -39,6 +45,34 @@ impl Table {
     /// Whether a construct has ever had to wait for another's exclusive mapping.
     pub fn is_contended(&self) -> bool {
         self.contended.load(Relaxed)
+    }
+
+    /// Whether the program holds the device address of any mapping.
+    pub fn has_exposed(&self) -> bool {
+        self.exposed.load(Relaxed) != 0
+    }
+
+    /// Waits for the issued transfers of `declare target` variables, of attached data and of data
+    /// whose device address the program holds. No clause says whether a kernel uses those.
+    #[inline(always)]
+    pub fn wait_for_reachable_data(&self) {
+        if self.moving_reachable.load(Acquire) != 0 {
+            self.sleep_while_reachable_data_moves();
+        }
+    }
+
+    #[cold]
+    fn sleep_while_reachable_data_moves(&self) {
+        let mut wakings = sync::lock(&self.wakings);
+        while self.moving_reachable.load(Acquire) != 0 {
+            wakings = sync::wait(&self.woken, wakings);
+        }
+    }
+
+    #[cold]
+    pub(super) fn wake_all(&self) {
+        *sync::lock(&self.wakings) += 1;
+        self.woken.notify_all();
     }
 
     #[inline(always)]
@@ -65,7 +99,7 @@ pub enum Lookup {
 
 /// The shards that a thread holds.
 pub struct Locked<'a> {
-    table: &'a Table,
+    pub table: &'a Table,
     guards: ArrayVec<BriefGuard<'a, Shard>, SHARDS>,
     /// For each held shard, its place in `guards`.
     places: [u8; SHARDS],
@@ -160,8 +194,7 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     pub fn wake_waiters(&mut self) {
         if self.guards.iter_mut().fold(false, |any, shard| any | std::mem::take(&mut shard.has_waiters)) {
-            *sync::lock(&self.table.wakings) += 1;
-            self.table.woken.notify_all();
+            self.table.wake_all();
         }
     }
 
@@ -268,18 +301,31 @@ impl<'a> Locked<'a> {
     /// The shards that cover the entry are held.
     #[inline(always)]
     pub fn remove(&mut self, id: EntryId) {
+        let entry = self.entry(id);
+        let begin = entry.begin;
+        if entry.has_far_base() || !is_in_one_granule(begin, entry.len) || entry.traits.contains(Traits::EXPOSED) {
+            self.remove_traces(id);
+        }
         let shard = self.shard_mut(id.shard());
-        let entry = &shard.entries[id.slot()];
-        let (begin, len, has_far_base) = (entry.begin, entry.len, entry.has_far_base());
         shard.spans.remove(begin.0);
         shard.vacate(id.slot());
-        if has_far_base || !is_in_one_granule(begin, len) {
-            self.remove_from_afar(id, begin, len, has_far_base);
+    }
+
+    /// Notes that the program has been given the entry's device address.
+    pub fn expose(&mut self, id: EntryId) {
+        if !self.entry(id).traits.contains(Traits::EXPOSED) {
+            self.entry_mut(id).traits |= Traits::EXPOSED;
+            self.table.exposed.fetch_add(1, Relaxed);
         }
     }
 
-    fn remove_from_afar(&mut self, id: EntryId, begin: HostAddr, len: usize, has_far_base: bool) {
-        if has_far_base {
+    /// Removes what stands for the entry outside its own shard.
+    fn remove_traces(&mut self, id: EntryId) {
+        let entry @ Entry { begin, len, .. } = *self.entry(id);
+        if entry.traits.contains(Traits::EXPOSED) {
+            self.table.exposed.fetch_sub(1, Relaxed);
+        }
+        if entry.has_far_base() {
             self.count_far_base(id.shard(), -1);
         }
         for other in ShardSet::covering(begin, len).without(ShardSet::one(id.shard())).iter() {

@@ -40,9 +40,9 @@ impl LargeBlocks {
         self.held += bytes;
     }
 
-    /// The smallest idle block that fits. It is at most twice the size, unless `any_size` will do.
-    pub fn reuse(&mut self, layout: Layout, any_size: bool) -> Option<DeviceAddr> {
-        let largest = if any_size { usize::MAX } else { 2 * rounded(layout.offset + layout.len + layout.align) };
+    /// The smallest idle block that fits. It is at most `slack` times the size: it may be held for good.
+    pub fn reuse(&mut self, layout: Layout, slack: usize) -> Option<DeviceAddr> {
+        let largest = slack * rounded(layout.offset + layout.len + layout.align);
         let mut candidates = self.by_size.range((layout.len, Reverse(u64::MAX))..=(largest, Reverse(0)));
         let (&(bytes, Reverse(age)), _) = candidates.find(|&(&(bytes, _), &start)| layout.fits(start, bytes))?;
         let start = self.remove_idle(bytes, age)?;

@@ -195,8 +195,8 @@ impl Pool {
         }
         let mut state = sync::lock(&self.state);
         // Near the limit, an oversized block is better used than evicted.
-        let is_crowded = state.idle() > self.idle_limit / 2;
-        if let Some(start) = state.large.reuse(layout, is_crowded) {
+        let slack = if state.idle() > self.idle_limit / 2 { 4 } else { 2 };
+        if let Some(start) = state.large.reuse(layout, slack) {
             return Ok(Block::new(start, layout, Origin::Large));
         }
         drop(state);

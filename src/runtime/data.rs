@@ -74,7 +74,11 @@ impl Session {
         }
         work.fresh.clear();
         self.device.table.enter(&work.request, &mut work.plan, manner)?;
-        self.provide_storage()?;
+        if let Err(fault) = self.provide_storage() {
+            // `ferry_enter` can tell its caller, and the program goes on.
+            self.device.table.abandon(&mut self.lane.work.plan);
+            return Err(fault);
+        }
         self.tell_decisions(ConstructKind::Enter);
         Ok(())
     }
@@ -88,7 +92,7 @@ impl Session {
                 ConstructKind::Update => self.copy_both_ways()?,
                 _ => self.copy_out()?,
             }
-            self.lane.queue.wait()?;
+            self.wait()?;
         }
         self.device.table.settle(&mut self.lane.work.plan);
         self.release_ended()?;

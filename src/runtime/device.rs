@@ -38,6 +38,7 @@ pub struct Device {
     /// The registry's generation that `modules` matches.
     pub(super) generation: AtomicU64,
     pub(super) gate: Gate,
+    pub(super) trimming: Gate,
     pub(super) has_exit_handler: AtomicBool,
     is_started: AtomicBool,
     is_unified: AtomicBool,
@@ -61,6 +62,7 @@ impl Device {
             modules: Mutex::default(),
             generation: AtomicU64::new(0),
             gate: Gate::default(),
+            trimming: Gate::default(),
             has_exit_handler: AtomicBool::new(false),
             is_started: AtomicBool::new(false),
             is_unified: AtomicBool::new(false),
@@ -123,23 +125,30 @@ impl Device {
         self.deferral.as_ref().map_or(Ok(()), |deferral| deferral.suspend())
     }
 
-    /// Gives the pool's idle memory back to the device.
-    pub(super) fn release_idle_memory(&self, own_cache: Option<&mut Cache>) -> Result<(), DeviceError> {
-        own_cache.into_iter().for_each(|cache| self.pool.empty_cache(cache));
+    /// Gives the pool's idle memory back to the device. If another thread is doing that, it has
+    /// finished by the time this returns.
+    pub(super) fn release_idle_memory(&self, own_cache: &mut Cache) -> Result<(), DeviceError> {
+        let _turn = self.trimming.wait_for_turn();
+        self.pool.empty_cache(own_cache);
         self.lanes.for_each_idle(|lane| self.pool.empty_cache(&mut lane.cache));
         self.pool.trim(self)
     }
 
-    /// Tries again with an empty pool if the device is full.
+    /// While the device is full, empties the pool and tries again. Other threads may refill the
+    /// pool in between, so once is not enough.
     pub(super) fn retry_when_full<T>(
         &self,
-        own_cache: Option<&mut Cache>,
-        mut attempt: impl FnMut() -> Result<T, DeviceError>,
+        own_cache: &mut Cache,
+        mut attempt: impl FnMut(&mut Cache) -> Result<T, DeviceError>,
     ) -> Result<T, DeviceError> {
-        match attempt() {
-            Err(DeviceError::OutOfMemory) => self.release_idle_memory(own_cache).and_then(|()| attempt()),
-            result => result,
+        const RETRIES: usize = 3;
+        for _ in 0..RETRIES {
+            match attempt(own_cache) {
+                Err(DeviceError::OutOfMemory) => self.release_idle_memory(own_cache)?,
+                result => return result,
+            }
         }
+        attempt(own_cache)
     }
 
     pub fn stats(&self) -> Stats {

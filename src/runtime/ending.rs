@@ -6,9 +6,12 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
+use std::time::{Duration, Instant};
+
 use super::{Failure, Runtime};
 use crate::error::DeviceError;
 use crate::event::{Construct, Ending, Event};
+use crate::sys;
 
 thread_local! {
     static IS_EXITING_HERE: Cell<bool> = const { Cell::new(false) };
@@ -17,11 +20,11 @@ thread_local! {
 impl Runtime {
     /// Finishes the work that nobody has waited for, while the drivers and the program's buffers are
     /// still there.
-    pub fn exit_begins(&self) {
+    pub fn exit_begins(&self, status: i32) {
         IS_EXITING_HERE.set(true);
-        self.is_exiting.store(true, Ordering::Release);
+        self.exit_status.get_or_init(|| status);
         for device in self.started_devices() {
-            device.workers.wait_until_idle();
+            device.workers.catch_up();
             if let Err(error @ DeviceError::Lost { .. }) = device.stop_deferring() {
                 let construct = Construct::routine("exit");
                 self.abort(&Failure::new(&construct, Some(device), error.into()));
@@ -33,8 +36,19 @@ impl Runtime {
         }
     }
 
-    pub(super) fn is_exiting_elsewhere(&self) -> bool {
-        self.is_exiting.load(Ordering::Acquire) && !IS_EXITING_HERE.get()
+    /// For a thread whose driver has shut down. If another thread is exiting, this never returns,
+    /// and that thread's status stands. It may be waiting for this one, as libomp does for the threads
+    /// that run `nowait` constructs, so in the end the process is ended from here.
+    pub(super) fn yield_to_exit(&self, is_awaited_by_libomp: bool) {
+        let Some(&status) = self.exit_status.get().filter(|_| !IS_EXITING_HERE.get()) else { return };
+        let (since, pause) = (Instant::now(), Duration::from_millis(250));
+        while since.elapsed() < Duration::from_secs(60)
+            && !(is_awaited_by_libomp && self.has_ended.load(Ordering::Acquire))
+        {
+            std::thread::sleep(pause);
+        }
+        std::thread::sleep(pause);
+        sys::exit_at_once(status)
     }
 
     pub(super) fn end(&self) {
@@ -43,7 +57,7 @@ impl Runtime {
         }
         self.registry.snapshot();
         for device in self.started_devices() {
-            device.unload_gone_libraries();
+            self.unload_gone_libraries(device);
             self.tell(device, None, Event::DeviceStopped);
             self.finish_modules(device);
         }

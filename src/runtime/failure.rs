@@ -55,11 +55,6 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// The table said no, and changed nothing.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Absent(_) | Self::Overlap(..))
-    }
-
     fn device_error(&self) -> Option<&DeviceError> {
         match self {
             Self::Device(error) | Self::Copy(_, error) => Some(error),
@@ -177,8 +172,8 @@ impl Runtime {
     /// Prints the failure and aborts. Running the region on the host would use stale data.
     #[cold]
     pub fn abort(&self, failure: &Failure) -> ! {
-        if failure.fault.device_error() == Some(&DeviceError::ShutDown) && self.is_exiting_elsewhere() {
-            wait_for_the_end();
+        if failure.fault.device_error() == Some(&DeviceError::ShutDown) {
+            self.yield_to_exit(failure.construct.asynchronous);
         }
         self.abort_with(failure)
     }
@@ -186,19 +181,11 @@ impl Runtime {
     pub fn abort_with(&self, message: &dyn fmt::Display) -> ! {
         // One message is enough, and the first thread needs time to save a profile.
         if self.is_failing.swap(true, Ordering::AcqRel) {
-            wait_for_the_end();
+            std::thread::sleep(std::time::Duration::from_secs(60));
         }
         sys::flush_stdout();
         say("error", message);
         self.observers.end(Ending::Fatal);
         std::process::abort()
     }
-}
-
-/// Another thread is ending the process, and its exit status should stand.
-fn wait_for_the_end() -> ! {
-    // That thread may be waiting for this one, as libomp does for its helpers.
-    std::thread::sleep(std::time::Duration::from_secs(30));
-    say("error", "a thread was still offloading while the process ended; wait for it before exit");
-    std::process::abort()
 }

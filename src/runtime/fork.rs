@@ -10,7 +10,7 @@ impl Runtime {
     /// Both processes drop the result after the fork.
     pub fn freeze(&'static self) -> Vec<Box<dyn Held>> {
         // Issued transfers would never finish in the child.
-        self.started_devices().for_each(|device| device.workers.wait_until_idle());
+        self.started_devices().for_each(|device| device.workers.catch_up());
         let mut held: Vec<Box<dyn Held>> = vec![Box::new(self.registry.freeze())];
         for device in self.chosen_devices() {
             held.push(Box::new((
@@ -33,10 +33,10 @@ impl Runtime {
             device.backend.forked();
             device.deferral.iter().for_each(|deferral| deferral.forked());
             device.gate.reset();
+            device.trimming.reset();
             device.workers.forked();
             if device.is_started() {
                 device.table.abandon_transits();
-                lock(&device.modules).abandon_loads(device);
             }
         }
         self.observers.forked();

@@ -33,9 +33,18 @@ pub struct Turn<'a> {
 impl Gate {
     /// `None`: go ahead all the same.
     pub fn take_turn(&self) -> Option<Turn<'_>> {
+        self.take_turn_within(if MUST_NOT_WAIT.get() { Duration::ZERO } else { PATIENCE })
+    }
+
+    /// For work that seldom needs the loader, and so is worth waiting for on any thread.
+    pub fn wait_for_turn(&self) -> Option<Turn<'_>> {
+        self.take_turn_within(PATIENCE)
+    }
+
+    fn take_turn_within(&self, patience: Duration) -> Option<Turn<'_>> {
         let since = Instant::now();
         while self.is_taken.swap(true, Ordering::Acquire) {
-            if MUST_NOT_WAIT.get() || since.elapsed() > PATIENCE {
+            if since.elapsed() >= patience {
                 return None;
             }
             std::thread::sleep(Duration::from_micros(100));

@@ -125,7 +125,10 @@ impl Lanes {
     }
 
     #[inline(always)]
-    pub fn take(&self, new_queue: impl Fn() -> Result<Box<dyn Queue>, DeviceError>) -> Result<HeldLane<'_>, DeviceError> {
+    pub fn take(
+        &self,
+        new_queue: impl Fn() -> Result<Box<dyn Queue>, DeviceError>,
+    ) -> Result<HeldLane<'_>, DeviceError> {
         let list = &self.lists[own_list()];
         match list.get().and_then(|link| link.lane.try_lock()) {
             Some(lane) => Ok(lane),
@@ -146,7 +149,17 @@ impl Lanes {
             }
             let (queue, counters) = (new_queue()?, Arc::<CachePadded<Counters>>::default());
             let (cache, work, arguments, values, kernels, kernel_of_region, generation) = Default::default();
-            let lane = Lane { queue, cache, counters: counters.clone(), work, arguments, values, kernels, kernel_of_region, generation };
+            let lane = Lane {
+                queue,
+                cache,
+                counters: counters.clone(),
+                work,
+                arguments,
+                values,
+                kernels,
+                kernel_of_region,
+                generation,
+            };
             let mut link = Box::new(Link { lane: BriefLock::new(lane), counters, next: OnceBox::new() });
             while let Err(refused) = links(list).last().map_or(list, |last| &last.next).set(link) {
                 link = refused;

@@ -94,15 +94,14 @@ struct State {
     /// Each region's library, and its place among the entries.
     regions: FxHashMap<HostAddr, (Arc<Library>, usize)>,
     registered: u64,
-    required_by_any: Requirements,
-    /// Some file has target regions and does not require unified shared memory.
-    has_separate_memory: bool,
+    /// What older compilers have announced for the library that registers next.
+    announced: Vec<Requirements>,
 }
 
 impl State {
-    fn require(&mut self, requirements: Requirements) {
-        self.required_by_any |= requirements;
-        self.has_separate_memory |= requirements == Requirements::NONE;
+    /// One for each file that has any, of the libraries that are there.
+    fn requirements(&self) -> impl Iterator<Item = Requirements> {
+        self.libraries.iter().flat_map(|library| &library.registration.requirements).chain(&self.announced).copied()
     }
 
     fn remove(&mut self, is_gone: impl Fn(&Library) -> bool) -> bool {
@@ -175,25 +174,26 @@ impl Registry {
     }
 
     pub fn require(&self, requirements: Requirements) {
-        lock(&self.state).require(requirements);
+        lock(&self.state).announced.push(requirements);
         self.changed();
     }
 
     pub fn requirements(&self) -> Requirements {
-        lock(&self.state).required_by_any
+        lock(&self.state).requirements().collect()
     }
 
     /// Whether the program as a whole uses unified shared memory.
     pub fn is_unified(&self) -> Result<bool, Box<Fault>> {
         let state = lock(&self.state);
-        let is_unified = state.required_by_any.contains(Requirements::UNIFIED_SHARED_MEMORY);
-        if is_unified && state.has_separate_memory {
+        let required: Requirements = state.requirements().collect();
+        let is_unified = required.contains(Requirements::UNIFIED_SHARED_MEMORY);
+        if is_unified && state.requirements().any(|file| file == Requirements::NONE) {
             return Err(Fault::invalid(
                 "some of the program's files have `requires unified_shared_memory` and others do not\n  \
                  put it in every file that has device constructs, or in none",
             ));
         }
-        let unmet = state.required_by_any & (Requirements::REVERSE_OFFLOAD | Requirements::from_bits_retain(!0x1f));
+        let unmet = required & (Requirements::REVERSE_OFFLOAD | Requirements::from_bits_retain(!0x1f));
         if !unmet.is_empty() {
             return Err(Fault::invalid(format!(
                 "the program's `requires` directive asks for reverse offload or something newer ({:#x}), \
@@ -204,7 +204,7 @@ impl Registry {
         Ok(is_unified)
     }
 
-    pub fn register(&self, registration: Registration) {
+    pub fn register(&self, mut registration: Registration) {
         let object = LoadedObject::holding(registration.key).unwrap_or_default();
         if !object.is_program {
             gate::note_thread_uses_loader();
@@ -212,7 +212,7 @@ impl Registry {
         let mut state = lock(&self.state);
         let (start, end) = (object.extent.start, object.extent.end);
         state.remove(|old| old.is_retired() && old.object.extent.start < end && start < old.object.extent.end);
-        registration.requirements.iter().for_each(|&requirements| state.require(requirements));
+        registration.requirements.append(&mut state.announced);
         state.registered += 1;
         let (is_retired, is_gone) = Default::default();
         let library = Arc::new(Library { id: state.registered, object, registration, is_retired, is_gone });

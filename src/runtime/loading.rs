@@ -6,15 +6,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use once_cell::sync::OnceCell;
-
 use super::library::{Entry, EntryKind, Library, Requirements};
 use super::{Device, Fault, Registration, Runtime};
 use crate::address::{Bytes, DeviceAddr, HostAddr};
 use crate::backend::{Convention, Kernel, Launch, LaunchBounds, Module, Numbering, Transfer};
 use crate::error::DeviceError;
-use crate::event::Event;
+use crate::event::{Allocation, Event, Mapping};
 use crate::image::Image;
+use crate::pool::Cache;
+use crate::source::Name;
 use crate::sync::lock;
 use crate::sys;
 
@@ -29,15 +29,10 @@ pub struct Loaded {
 /// A library on one device: loaded, or with the reason why none of its images runs there.
 pub struct Slot {
     library: Arc<Library>,
-    outcome: OnceCell<Result<Loaded, String>>,
+    outcome: Result<Loaded, String>,
 }
 
-#[derive(Default)]
-pub struct Modules {
-    slots: Vec<Arc<Slot>>,
-    /// The permanent mappings that each library has put in the table.
-    globals: Vec<(Arc<Library>, HostAddr)>,
-}
+pub type Modules = Vec<Arc<Slot>>;
 
 pub struct ReadyKernel {
     pub kernel: Kernel,
@@ -47,11 +42,10 @@ pub struct ReadyKernel {
     _slot: Arc<Slot>,
 }
 
-/// What is looked up in a module before it is started, since that may need the loader.
-struct Contents<'a> {
-    loaded: Loaded,
-    constructors: Vec<Kernel>,
-    variables: Vec<(&'a Entry, DeviceAddr)>,
+/// A `declare target` variable or function, and where it is on the device.
+struct Global<'a> {
+    entry: &'a Entry,
+    address: DeviceAddr,
 }
 
 impl Runtime {
@@ -69,7 +63,7 @@ impl Runtime {
             return self.end();
         }
         for device in self.started_devices().filter(|_| !self.has_ended.load(Ordering::Acquire)) {
-            let is_known = lock(&device.modules).slots.iter().any(|slot| slot.library.id == library.id);
+            let is_known = lock(&device.modules).iter().any(|slot| slot.library.id == library.id);
             if is_known {
                 self.tell(device, None, Event::ImageUnloaded { id: library.id });
                 device.table.forget_names(&library.object.extent);
@@ -91,13 +85,13 @@ impl Runtime {
         }
         let snapshot = self.registry.snapshot();
         device.set_unified(self.registry.is_unified()?)?;
-        device.unload_gone_libraries();
+        self.unload_gone_libraries(device);
         for library in &snapshot.libraries {
             self.slot(device, library, false)?;
         }
         if !device.has_exit_handler.swap(true, Ordering::AcqRel) {
             // Installed after the driver's own handler, so that it runs before it.
-            sys::at_exit(self.hooks.at_exit);
+            sys::on_exit(self.hooks.at_exit);
         }
         device.generation.store(snapshot.generation, Ordering::Release);
         Ok(snapshot.generation)
@@ -122,7 +116,7 @@ impl Runtime {
             return Ok(Err("the program did not register it; compile and link with -fopenmp-targets".into()));
         };
         let slot = self.slot(device, &library, true)?.expect("a library is there while its code runs");
-        let loaded = match slot.outcome.get().expect("a slot is returned filled") {
+        let loaded = match &slot.outcome {
             Ok(loaded) => loaded,
             Err(why) => return Ok(Err(why.clone())),
         };
@@ -134,8 +128,8 @@ impl Runtime {
 
     /// Loads the library if it is not yet there. `None` if it is closing and the caller is not inside it.
     fn slot(&self, device: &Device, library: &Arc<Library>, is_inside: bool) -> Result<Option<Arc<Slot>>, Box<Fault>> {
-        let slot = lock(&device.modules).slot_of(library);
-        if slot.outcome.get().is_some() {
+        let known = |modules: &Modules| modules.iter().find(|slot| slot.library.id == library.id).cloned();
+        if let Some(slot) = { known(&lock(&device.modules)) } {
             return Ok(Some(slot));
         }
         if let Some(defect) = &library.registration.defect {
@@ -144,30 +138,68 @@ impl Runtime {
         let Some(images) = self.registry.images(library, is_inside) else { return Ok(None) };
         let images = images.bytes().into_iter().map(Image::parse).collect::<Result<Vec<_>, _>>();
         let images = images.map_err(|error| Fault::invalid(format!("{}: {error}", library.object.path.display())))?;
-        let index = match device.best_image(&images) {
-            Ok(index) => index,
-            Err(why) => {
-                let _ = slot.outcome.set(Err(why));
-                return Ok(Some(slot));
-            }
-        };
+        let (best, mut globals) = (device.best_image(&images), Vec::new());
         let numbering = Numbering { device: device.number, device_count: self.devices().len() as u32 };
-        let module = device.retry_when_full(None, || device.backend.load(&images[index], numbering))?;
-        let mut contents = Some(Contents::of(module, library)?);
-        slot.outcome.get_or_try_init(|| device.install(contents.take().expect("taken once"), library).map(Ok))?;
-        // A thread that lost the race still has its copy, and unloads it here, outside the cell.
-        if contents.is_none() {
+        // No lock is held, since this needs the loader. A thread that loses a race drops its copy.
+        let outcome = match &best {
+            Ok(index) => Ok(device.load(&images[*index], numbering, library, &mut globals)?),
+            Err(why) => Err(why.clone()),
+        };
+        let slot = Arc::new(Slot { library: library.clone(), outcome });
+        let mut modules = lock(&device.modules);
+        // A library that has gone must not take its successor's addresses.
+        if let Some(other) = known(&modules).or_else(|| library.is_gone().then(|| slot.clone())) {
+            drop(modules);
+            return Ok(Some(other));
+        }
+        for Global { entry, address } in globals {
+            // A function is in the table so that a captured pointer to it is translated like any other.
+            let len = if entry.kind == EntryKind::IndirectFunction { 1 } else { entry.len };
+            device.table.add_global(entry.address, len, address, entry.name);
+        }
+        modules.push(slot.clone());
+        drop(modules);
+        if let Ok(index) = best {
             let (image, len) = library.registration.images[index];
             self.tell(device, None, Event::ImageLoaded { id: library.id, image, len });
         }
         Ok(Some(slot))
     }
 
+    /// Nothing can be done about a failure here, and a fault of the device comes back at its next use.
+    pub(super) fn unload_gone_libraries(&self, device: &Device) {
+        let mut modules = lock(&device.modules);
+        let gone: Vec<_> = modules.extract_if(.., |slot| slot.library.is_gone()).collect();
+        let ended: Vec<_> =
+            gone.iter().flat_map(|slot| device.table.remove_within(&slot.library.object.extent)).collect();
+        drop(modules);
+        if gone.is_empty() {
+            return;
+        }
+        let _ = device.finish_deferred_work();
+        let mut cache = Cache::default();
+        for (Mapping { host, device: address, len, .. }, block) in
+            ended.into_iter().filter(|(mapping, _)| !mapping.permanent)
+        {
+            self.tell(
+                device,
+                None,
+                Event::Freed(Allocation { name: Name::default(), host, device: address, len, private: false }),
+            );
+            let _ = device.pool.release(block, &mut cache, device);
+        }
+        device.lanes.for_each_idle(|lane| lane.forget_kernels());
+        for slot in gone {
+            device.table.forget_names(&slot.library.object.extent);
+            slot.outcome.iter().for_each(|loaded| device.run_destructors(loaded));
+        }
+    }
+
     /// At exit: tells observers, and runs the images' destructors.
     pub(super) fn finish_modules(&self, device: &Device) {
-        let slots = lock(&device.modules).slots.clone();
+        let slots = lock(&device.modules).clone();
         for slot in slots.iter().rev() {
-            if let Some(Ok(loaded)) = slot.outcome.get() {
+            if let Ok(loaded) = &slot.outcome {
                 device.run_destructors(loaded);
                 loaded.module.finish();
             }
@@ -189,47 +221,16 @@ fn kernel_of(module: &dyn Module, entry: &Entry) -> Result<Kernel, Box<Fault>> {
     })
 }
 
-impl Modules {
-    fn slot_of(&mut self, library: &Arc<Library>) -> Arc<Slot> {
-        self.slots.iter().find(|slot| slot.library.id == library.id).cloned().unwrap_or_else(|| {
-            let slot = Arc::new(Slot { library: library.clone(), outcome: OnceCell::new() });
-            self.slots.push(slot.clone());
-            slot
-        })
-    }
-
-    /// In a forked child, drops the loads that other threads were in the middle of.
-    pub fn abandon_loads(&mut self, device: &Device) {
-        self.slots.retain(|slot| slot.outcome.get().is_some());
-        let slots = &self.slots;
-        let is_orphan = |(library, _): &mut (Arc<Library>, _)| slots.iter().all(|slot| slot.library.id != library.id);
-        self.globals.extract_if(.., is_orphan).for_each(|(_, host)| device.table.remove_global(host));
-    }
-}
-
-impl<'a> Contents<'a> {
-    fn of(module: Box<dyn Module>, library: &'a Library) -> Result<Self, Box<Fault>> {
-        let (mut constructors, mut destructors, mut variables) = (Vec::new(), Vec::new(), Vec::new());
-        for entry in &library.registration.entries {
-            match entry.kind {
-                EntryKind::Kernel => {}
-                EntryKind::Constructor => constructors.push(kernel_of(&*module, entry)?),
-                EntryKind::Destructor => destructors.push(kernel_of(&*module, entry)?),
-                // The device linker drops a variable that no kernel uses.
-                _ => match module.global(&entry.symbol)? {
-                    Some((_, len)) if entry.kind == EntryKind::Variable && len < entry.len => {
-                        return Err(Fault::invalid(format!(
-                            "`{}` is {} on the host and {} on the device\n  give it the same type on both",
-                            entry.symbol.to_string_lossy(),
-                            Bytes(entry.len),
-                            Bytes(len)
-                        )));
-                    }
-                    found => variables.extend(found.map(|(address, _)| (entry, address))),
-                },
-            }
-        }
-        Ok(Self { loaded: Loaded { destructors, module }, constructors, variables })
+/// The address of an entry's symbol. The device linker drops a variable that no kernel uses.
+fn global_of(module: &dyn Module, entry: &Entry) -> Result<Option<DeviceAddr>, Box<Fault>> {
+    match module.global(&entry.symbol)? {
+        Some((_, len)) if entry.kind == EntryKind::Variable && len < entry.len => Err(Fault::invalid(format!(
+            "`{}` is {} on the host and {} on the device\n  give it the same type on both",
+            entry.symbol.to_string_lossy(),
+            Bytes(entry.len),
+            Bytes(len)
+        ))),
+        found => Ok(found.map(|(address, _)| address)),
     }
 }
 
@@ -260,40 +261,54 @@ impl Device {
         })
     }
 
-    fn install(&self, contents: Contents<'_>, library: &Arc<Library>) -> Result<Loaded, Box<Fault>> {
-        let Contents { mut loaded, constructors, variables } = contents;
-        let (mut indirect, mut mappings) = (Vec::new(), Vec::new());
-        for (entry, mut address) in variables {
-            let mut len = entry.len;
+    /// Loads and starts an image, and lists its `globals`.
+    fn load<'a>(
+        &self,
+        image: &Image<'_>,
+        numbering: Numbering,
+        library: &'a Library,
+        globals: &mut Vec<Global<'a>>,
+    ) -> Result<Loaded, Box<Fault>> {
+        let mut module = self.retry_when_full(&mut Cache::default(), |_| self.backend.load(image, numbering))?;
+        let (mut constructors, mut destructors, mut indirect) = (Vec::new(), Vec::new(), Vec::new());
+        for entry in &library.registration.entries {
             match entry.kind {
-                EntryKind::Reference { host_value } if self.is_unified() => {
-                    self.on_a_queue(|queue| queue.write(address, &host_value.to_ne_bytes()))?;
+                EntryKind::Kernel => {}
+                EntryKind::Constructor => constructors.push(kernel_of(&*module, entry)?),
+                EntryKind::Destructor => destructors.push(kernel_of(&*module, entry)?),
+                _ => {
+                    let Some(symbol) = global_of(&*module, entry)? else { continue };
+                    globals.push(Global { entry, address: self.bind(entry, symbol, &mut indirect)? });
                 }
-                // In the table, so that a captured function pointer is translated like any other.
-                EntryKind::IndirectFunction => {
-                    (address, len) = (self.read_pointer(address)?, 1);
-                    indirect.push((entry.address, address));
-                }
-                EntryKind::IndirectTable => {
-                    address = self.read_pointer(address)?;
-                    indirect.extend((0..len).step_by(WORD).map(|at| (entry.address + at, address + at)));
-                }
-                _ => {}
             }
-            mappings.push((entry, address, len));
         }
         indirect.sort_unstable();
         indirect.dedup();
-        self.retry_when_full(None, || loaded.module.start(&indirect))?;
+        self.retry_when_full(&mut Cache::default(), |_| module.start(&indirect))?;
         constructors.iter().try_for_each(|constructor| self.call(constructor))?;
-        // Under the lock, so that a library which has gone cannot take its successor's addresses.
-        let mut modules = lock(&self.modules);
-        for (entry, address, len) in mappings.into_iter().filter(|_| !library.is_gone()) {
-            if self.table.add_global(entry.address, len, address, entry.name) {
-                modules.globals.push((library.clone(), entry.address));
+        // The module may yet be dropped, and nothing may be running in it then.
+        self.finish_deferred_work()?;
+        Ok(Loaded { destructors, module })
+    }
+
+    /// What an entry corresponds to on the device, given its symbol there.
+    fn bind(
+        &self,
+        entry: &Entry,
+        symbol: DeviceAddr,
+        indirect: &mut Vec<(HostAddr, DeviceAddr)>,
+    ) -> Result<DeviceAddr, DeviceError> {
+        match entry.kind {
+            EntryKind::Reference { host_value } if self.is_unified() => {
+                self.on_a_queue(|queue| queue.write(symbol, &host_value.to_ne_bytes())).map(|()| symbol)
             }
+            EntryKind::IndirectFunction | EntryKind::IndirectTable => {
+                let address = self.read_pointer(symbol)?;
+                indirect.extend((0..entry.len.max(1)).step_by(WORD).map(|at| (entry.address + at, address + at)));
+                Ok(address)
+            }
+            _ => Ok(symbol),
         }
-        Ok(loaded)
     }
 
     /// There is no one to tell of a failure here, and nothing left that it could harm.
@@ -304,27 +319,5 @@ impl Device {
             .rev()
             .try_for_each(|destructor| self.call(destructor))
             .and_then(|()| self.finish_deferred_work());
-    }
-
-    pub(super) fn unload_gone_libraries(&self) {
-        let mut modules = lock(&self.modules);
-        let gone: Vec<_> = modules.slots.extract_if(.., |slot| slot.library.is_gone()).collect();
-        modules
-            .globals
-            .extract_if(.., |(library, _)| library.is_gone())
-            .for_each(|(_, host)| self.table.remove_global(host));
-        drop(modules);
-        if gone.is_empty() {
-            return;
-        }
-        // A deferred kernel may still be running. Its fault, if any, comes back at the next wait.
-        let _ = self.finish_deferred_work();
-        self.lanes.for_each_idle(|lane| lane.forget_kernels());
-        for slot in gone {
-            self.table.forget_names(&slot.library.object.extent);
-            if let Some(Ok(loaded)) = slot.outcome.get() {
-                self.run_destructors(loaded);
-            }
-        }
     }
 }

@@ -88,6 +88,7 @@ impl Runtime {
                 (HostAddr(host), DeviceAddr(device), shape.bytes(), shape.is_contiguous());
             Movement { direction, name: Name::default(), host, device, len, contiguous }
         };
+        [to, from].iter().filter_map(|end| end.side.device()).for_each(|device| device.table.wait_for_reachable_data());
         let (device, movement) = match (to.side, from.side) {
             (Side::Host, Side::Host) => {
                 let (to, from) = (HostAddr(to.address()), HostAddr(from.address()));
@@ -137,6 +138,7 @@ impl Runtime {
             sys::fill_host(HostAddr(to.address()), value, len);
             return Ok(());
         };
+        device.table.wait_for_reachable_data();
         self.with_session(device, construct, |session| {
             let device = DeviceAddr(to.address());
             session.lane.queue.fill(device, value, len)?;

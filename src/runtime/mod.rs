@@ -28,6 +28,7 @@ mod transfer;
 mod user_blocks;
 mod workers;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use once_cell::race::OnceBox;
@@ -57,7 +58,7 @@ use user_blocks::UserBlocks;
 pub struct Hooks {
     pub observers: fn(&Config) -> Vec<Box<dyn Observer>>,
     /// To be run at exit, before the drivers shut down. It calls [`Runtime::exit_begins`].
-    pub at_exit: extern "C" fn(),
+    pub at_exit: crate::sys::ExitHandler,
 }
 
 struct Devices {
@@ -77,7 +78,7 @@ pub struct Runtime {
     /// The memory that the program has allocated on the host's device number.
     host_blocks: UserBlocks,
     warned_sites: Mutex<FxHashSet<Site>>,
-    is_exiting: AtomicBool,
+    exit_status: OnceLock<i32>,
     has_ended: AtomicBool,
     is_failing: AtomicBool,
 }
@@ -96,7 +97,7 @@ impl Runtime {
             gate: Gate::default(),
             host_blocks: UserBlocks::default(),
             warned_sites: Mutex::default(),
-            is_exiting: AtomicBool::new(false),
+            exit_status: OnceLock::new(),
             has_ended: AtomicBool::new(false),
             is_failing: AtomicBool::new(false),
         }

@@ -51,6 +51,7 @@ impl Runtime {
             Ok(Some(kernel)) => kernel,
             unusual => return session.end(unusual.map(|_| Outcome::RunOnHost)),
         };
+        device.table.wait_for_reachable_data();
         if timing == Timing::Nowait && session.can_leave_to_device() && device.workers.try_add_region() {
             return Pending::region(session, *region, kernel).map(Outcome::Pending);
         }
@@ -141,9 +142,7 @@ impl Session {
         self.enter(self.manner())?;
         self.publish()?;
         self.launch(launching)?;
-        if !self.device.is_cpu {
-            self.wait_for_kernel()?;
-        }
+        self.wait()?;
         self.leave()?;
         self.finish_data()
     }
@@ -158,7 +157,7 @@ impl Session {
         let work = &mut self.lane.work;
         table.leave(&work.request, &mut work.plan, Scope::Exclusive);
         self.copy_out()?;
-        self.wait_for_kernel()?;
+        self.wait()?;
         table.settle(&mut self.lane.work.plan);
         self.release_ended()?;
         self.leave()?;
@@ -170,8 +169,8 @@ impl Session {
     pub fn publish(&mut self) -> Result<()> {
         if self.has_transfers() {
             self.copy_in()?;
-            if !self.device.is_cpu && self.lane.work.plan.is_unsettled() {
-                self.lane.queue.wait()?;
+            if self.lane.work.plan.is_unsettled() {
+                self.wait()?;
             }
         }
         self.device.table.settle(&mut self.lane.work.plan);
@@ -185,22 +184,6 @@ impl Session {
         let work = &mut self.lane.work;
         self.device.table.leave(&work.request, &mut work.plan, Scope::Rest);
         self.tell_decisions(ConstructKind::Exit);
-        Ok(())
-    }
-
-    /// A wait may be deferred, but not if the program holds a device pointer to what the kernel uses.
-    fn wait_for_kernel(&mut self) -> Result<()> {
-        self.lane.queue.wait()?;
-        let Work { request, plan, .. } = &self.lane.work;
-        let is_user_block = |(index, item): (usize, &Item)| {
-            plan.home(index).is_none() && self.device.user_blocks.holding(item.base.0).is_some()
-        };
-        if self.device.deferral.is_some()
-            && (plan.touched.iter().any(|touched| touched.is_exposed())
-                || request.items.iter().enumerate().any(is_user_block))
-        {
-            self.device.finish_deferred_work()?;
-        }
         Ok(())
     }
 
@@ -237,14 +220,14 @@ impl Session {
     /// A launch may need device memory of its own, for a reduction.
     #[cold]
     fn launch_again(&mut self, error: DeviceError, launching: Launching<'_>, convention: Convention) -> Result<()> {
-        if error != DeviceError::OutOfMemory {
-            return Err(error.into());
-        }
-        let lane = &mut *self.lane;
-        lane.queue.wait()?;
-        self.device.release_idle_memory(Some(&mut lane.cache))?;
-        let launch = Launch { arguments: &mut lane.arguments, convention, bounds: &launching.region.bounds };
-        lane.queue.launch(&lane.kernels[launching.kernel].kernel, launch)?;
+        let (lane, mut first) = (&mut *self.lane, Some(error));
+        self.device.retry_when_full(&mut lane.cache, |_| {
+            let launch = Launch { arguments: &mut lane.arguments, convention, bounds: &launching.region.bounds };
+            let launched =
+                first.take().map_or_else(|| lane.queue.launch(&lane.kernels[launching.kernel].kernel, launch), Err);
+            // Memory can be freed only while the queue is idle.
+            launched.or_else(|error| lane.queue.wait().and(Err(error)))
+        })?;
         Ok(())
     }
 
@@ -260,8 +243,8 @@ impl Session {
         let mut launch = |queue: &mut dyn Queue| -> backend::Result<_> {
             queue.launch(&kernel.kernel, Launch { arguments: &mut lane.arguments, convention, bounds })
         };
-        let ((teams, threads), device_time) = self.device.retry_when_full(Some(&mut lane.cache), || {
-            timed(&mut *lane.queue, &mut launch).inspect_err(|_| drop(lane.queue.wait()))
+        let ((teams, threads), device_time) = self.device.retry_when_full(&mut lane.cache, |_| {
+            timed(&mut *lane.queue, &mut launch).or_else(|error| lane.queue.wait().and(Err(error)))
         })?;
         watch.send(Event::KernelEnd { run, teams, threads, device_time });
         Ok(())

@@ -6,7 +6,7 @@ use crate::address::{Bytes, DeviceAddr, HostAddr};
 use crate::backend::ALLOCATION_ALIGNMENT;
 use crate::event::{Allocation, Construct, Event};
 use crate::mapping::AssociationError;
-use crate::pool::{Block, Layout};
+use crate::pool::{Block, Cache, Layout};
 use crate::source::Name;
 use crate::sys;
 
@@ -54,8 +54,8 @@ impl Runtime {
             })?,
             (Side::Device(device), Space::HostVisible(kind)) => self.with_session(device, construct, |session| {
                 self.stop_all_deferring()?;
-                let allocate = || device.backend.allocate_host_visible(kind, len);
-                Ok(Block::foreign(DeviceAddr(device.retry_when_full(Some(&mut session.lane.cache), allocate)?.0)))
+                let allocate = |_: &mut _| device.backend.allocate_host_visible(kind, len);
+                Ok(Block::foreign(DeviceAddr(device.retry_when_full(&mut session.lane.cache, allocate)?.0)))
             })?,
         };
         self.blocks_of(side).add(UserBlock { block, len, space });
@@ -183,7 +183,7 @@ impl Runtime {
 
     /// `omp_pause_resource`: gives back the idle memory. Mappings stay, even in a hard pause.
     pub fn pause(&self, construct: &Construct, device: &Device) -> Result<()> {
-        let paused = device.finish_deferred_work().and_then(|()| device.release_idle_memory(None));
+        let paused = device.finish_deferred_work().and_then(|()| device.release_idle_memory(&mut Cache::default()));
         paused.map_err(|error| Failure::new(construct, Some(device), error.into()))
     }
 }

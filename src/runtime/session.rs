@@ -87,6 +87,20 @@ impl Session {
         Manner { unified: self.device.is_unified(), ..Manner::default() }
     }
 
+    /// Waits for the queue. That may be deferred, but not while the program holds a device pointer,
+    /// by which it could tell.
+    #[inline(always)]
+    pub fn wait(&mut self) -> Result<()> {
+        if self.device.is_cpu {
+            return Ok(());
+        }
+        self.lane.queue.wait()?;
+        if self.device.deferral.is_some() && (self.device.table.has_exposed() || !self.device.user_blocks.is_empty()) {
+            self.device.finish_deferred_work()?;
+        }
+        Ok(())
+    }
+
     /// Tells observers what the table decided for each item, in an entry, an exit or an update.
     #[inline(always)]
     pub fn tell_decisions(&self, step: ConstructKind) {

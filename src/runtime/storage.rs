@@ -165,22 +165,20 @@ impl Session {
     #[cold]
     fn allocate_again(&mut self, error: DeviceError, layout: Layout, name: Option<Name>) -> Result<Block> {
         let device = self.device;
-        if error != DeviceError::OutOfMemory {
-            let purpose = name.map_or(String::new(), |name| format!(" for {name}"));
-            return Err(match error {
-                DeviceError::Failed(why) => Fault::invalid(format!("cannot allocate memory{purpose}: {why}")),
-                other => other.into(),
-            });
-        }
-        device.release_idle_memory(Some(&mut self.lane.cache))?;
-        self.lane.publish_cache_size();
-        device.pool.allocate(layout, &mut self.lane.cache, device).map_err(|error| {
-            let (stats, free) = (device.stats(), device.backend.free_memory());
-            let (live, pooled) = (stats.live_bytes as usize, stats.pooled_bytes as usize);
-            Box::new(match error {
-                DeviceError::OutOfMemory => Fault::OutOfMemory { name, requested: layout.len, live, pooled, free },
-                other => other.into(),
-            })
+        let mut first = Some(error);
+        let attempt = |cache: &mut _| first.take().map_or_else(|| device.pool.allocate(layout, cache, device), Err);
+        device.retry_when_full(&mut self.lane.cache, attempt).map_err(|error| match error {
+            DeviceError::OutOfMemory => {
+                self.lane.publish_cache_size();
+                let (stats, free) = (device.stats(), device.backend.free_memory());
+                let (live, pooled) = (stats.live_bytes as usize, stats.pooled_bytes as usize);
+                Box::new(Fault::OutOfMemory { name, requested: layout.len, live, pooled, free })
+            }
+            DeviceError::Failed(why) => {
+                let purpose = name.map_or(String::new(), |name| format!(" for {name}"));
+                Fault::invalid(format!("cannot allocate memory{purpose}: {why}"))
+            }
+            other => other.into(),
         })
     }
 

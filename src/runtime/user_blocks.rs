@@ -43,6 +43,10 @@ impl UserBlocks {
         lock(&self.0).blocks.insert(block.block.address.0, block);
     }
 
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0).blocks.is_empty()
+    }
+
     pub fn holding(&self, address: usize) -> Option<UserBlock> {
         let state = lock(&self.0);
         state

@@ -19,13 +19,14 @@ struct State {
     threads: usize,
     /// Jobs that are queued or running.
     unfinished: usize,
+    finished: usize,
 }
 
 #[derive(Default)]
 pub struct Workers {
     state: Mutex<State>,
     has_job: Condvar,
-    is_idle: Condvar,
+    has_finished: Condvar,
     regions: AtomicUsize,
 }
 
@@ -54,9 +55,8 @@ impl Workers {
                     job();
                     state = sync::lock(&self.state);
                     state.unfinished -= 1;
-                    if state.unfinished == 0 {
-                        self.is_idle.notify_all();
-                    }
+                    state.finished += 1;
+                    self.has_finished.notify_all();
                 }
                 None if stays => state = sync::wait(&self.has_job, state),
                 None => return,
@@ -64,11 +64,14 @@ impl Workers {
         }
     }
 
-    /// Waits until no job is queued or running, but gives up after a while if other threads keep
-    /// adding more.
-    pub fn wait_until_idle(&self) {
-        let patience = std::time::Duration::from_secs(10);
-        drop(self.is_idle.wait_timeout_while(sync::lock(&self.state), patience, |state| state.unfinished > 0));
+    /// Waits until as many jobs have finished as are unfinished now. That is all of them, unless
+    /// other threads keep adding more.
+    pub fn catch_up(&self) {
+        let mut state = sync::lock(&self.state);
+        let goal = state.finished + state.unfinished;
+        while state.finished < goal {
+            state = sync::wait(&self.has_finished, state);
+        }
     }
 
     /// Whether one more `nowait` region may be left to the device. If so, `remove_region` follows.

@@ -10,7 +10,7 @@ pub use host_memory::{
     allocate_host, copy_host, fill_host, free_host, host_string, program_bytes, read_host, read_host_word,
     write_host_word,
 };
-pub use process::{LoadedObject, at_exit, flush_stdout, spawn_service, stack_floor};
+pub use process::{ExitHandler, LoadedObject, exit_at_once, flush_stdout, on_exit, spawn_service, stack_floor};
 pub use symbol::LibompSymbol;
 
 /// Writes to stderr in one call, so that lines from different threads never mix. It takes no lock,

@@ -104,9 +104,24 @@ pub fn stack_floor() -> Option<HostAddr> {
     Some(HostAddr::of(floor))
 }
 
-pub fn at_exit(handler: extern "C" fn()) {
+/// Gets the exit status, and an argument that is always null.
+pub type ExitHandler = extern "C" fn(i32, *mut c_void);
+
+pub fn on_exit(handler: ExitHandler) {
+    unsafe extern "C" {
+        fn on_exit(handler: ExitHandler, argument: *mut c_void) -> c_int;
+    }
     // SAFETY: the library is never unloaded, so the handler outlives the process's code.
-    unsafe { libc::atexit(handler) };
+    unsafe { on_exit(handler, std::ptr::null_mut()) };
+}
+
+/// Writes out the program's open files and ends the process, running no more handlers.
+pub fn exit_at_once(status: i32) -> ! {
+    // SAFETY: a null stream means all streams.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(status)
+    }
 }
 
 /// Saves what the program has printed, which `abort` would lose.
