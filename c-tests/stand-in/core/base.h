@@ -99,9 +99,11 @@ Status injected_fault(const char *call);
 // Whether the code means that the context is lost.
 bool is_sticky(Status status);
 
-// handles.c: live handles by kind. Their memory is never reused, so a stale one is always seen.
+// handles.c: live handles by kind. Their addresses are never reused, so a stale one is always seen.
 typedef enum { CONTEXT, STREAM, EVENT, MODULE, KERNEL, HANDLE_KINDS } HandleKind;
 void handle_add(HandleKind kind, void *handle);
 void handle_remove(HandleKind kind, void *handle);
+// Frees all of a removed handle but its address.
+void handle_bury(void *handle);
 void *handle_check(HandleKind kind, const void *handle);
 size_t handle_count(HandleKind kind);

@@ -26,17 +26,33 @@ static _Thread_local Running *running;
 static _Thread_local const Launch *inside;
 
 static struct {
-  int (*global_thread_num)(void *);
+  int (*global_thread_num)(void *), (*get_max_threads)(void);
   void (*fork_call)(void *, int, Function *, ...);
   void (*push_num_threads)(void *, int, int);
   void (*set_num_threads)(int), (*set_dynamic)(int), (*set_levels)(int), (*set_blocktime)(int);
   void *static_init_4, *static_init_4u, *static_init_8, *static_init_8u;
 } libomp;
 
+// libomp enters the loader while it starts up, holding a lock of its own. A library's constructor
+// may meanwhile hold the loader's lock and wait for a kernel. So libomp must be started before any
+// kernel, and with the loader's lock taken first: dlsym calls this resolver while it holds it.
+static Function *resolve_by_starting_libomp(void) {
+  libomp.get_max_threads();
+  return NULL;
+}
+EXPORT void standin_start_libomp(void) __attribute__((ifunc("resolve_by_starting_libomp")));
+
+static void start_libomp(void) {
+  Dl_info self;
+  dladdr(&libomp, &self);
+  dlsym(dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD), "standin_start_libomp");
+}
+
 void device_runtime_attach(void *library) {
-  int (*get_max_threads)(void) = dlsym(library, "omp_get_max_threads");
+  void *get_max_threads = dlsym(library, "omp_get_max_threads");
   if (!get_max_threads) return;
-  get_max_threads(); // libomp starts up here, where it may use the loader, not on a worker
+  libomp.get_max_threads = get_max_threads;
+  start_libomp();
   libomp.global_thread_num = dlsym(library, "__kmpc_global_thread_num");
   libomp.fork_call = dlsym(library, "__kmpc_fork_call");
   libomp.push_num_threads = dlsym(library, "__kmpc_push_num_threads");

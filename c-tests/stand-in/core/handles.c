@@ -2,6 +2,7 @@
 #include "base.h"
 
 #include <search.h>
+#include <stdlib.h>
 
 static void *live[HANDLE_KINDS];
 static size_t counts[HANDLE_KINDS];
@@ -17,6 +18,9 @@ void handle_remove(HandleKind kind, void *handle) {
   tdelete(handle_check(kind, handle), &live[kind], by_address);
   counts[kind]--;
 }
+
+// glibc shrinks a block where it stands.
+void handle_bury(void *handle) { UNUSED void *tombstone = realloc(handle, 1); }
 
 void *handle_check(HandleKind kind, const void *handle) {
   static const char *const names[] = {"context", "stream", "event", "module", "function"};

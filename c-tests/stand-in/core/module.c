@@ -101,6 +101,20 @@ static Module *intact(Module *module) {
   return module;
 }
 
+static void discard(Module *module) {
+  for (Kernel *kernel; (kernel = module->image.kernels); handle_bury(kernel)) {
+    module->image.kernels = kernel->next;
+    free(kernel->name);
+  }
+  for (Global *global; (global = module->globals); free(global)) {
+    module->globals = global->next;
+    if (!global->in_twin) free(global->start);
+  }
+  twin_unload(module->twin);
+  free((void *)module->image.elf.bytes);
+  handle_bury(module);
+}
+
 Status module_unload(void *handle) {
   Module *module = intact(handle_check(MODULE, handle));
   call_detail("device=%d", module->context->device->number);
@@ -114,7 +128,7 @@ Status module_unload(void *handle) {
 
   pthread_mutex_unlock(&driver_lock);
   if (face.runs_constructors) module_run_structors(module, DESTRUCTORS);
-  twin_unload(module->twin);
+  discard(module);
   pthread_mutex_lock(&driver_lock);
   return OK;
 }

@@ -82,6 +82,7 @@ typedef struct Destructor {
 typedef struct {
   Elf elf;
   void *library;
+  int file;
   char *base;
   size_t size;
   Destructor *destructors;

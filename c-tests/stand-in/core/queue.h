@@ -35,7 +35,7 @@ struct Work {
 struct Stream {
   Context *context;
   int number; // 0 for a default stream
-  bool blocking, busy;
+  bool blocking, busy, destroyed;
   uint64_t queued, wanted, finished;
   Work *first, *last;
   Stream *next;

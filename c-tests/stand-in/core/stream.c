@@ -34,6 +34,12 @@ Status stream_create(void *handle_out, unsigned flags) {
 Status stream_destroy(void *handle) {
   handle_remove(STREAM, handle);
   queue_demand(stream_end(logged(handle)));
+  ((Stream *)handle)->destroyed = true;
+  for (Stream **link = &streams; *link;)
+    if ((*link)->destroyed && !(*link)->first)
+      *link = (*link)->next;
+    else
+      link = &(*link)->next;
   return OK;
 }
 

@@ -122,14 +122,23 @@ static void redirect_imports(const Twin *twin, const Elf64_Shdr *section) {
   }
 }
 
+// The loader may remember a path after its file has closed, so each spells out a serial number.
+static void name_uniquely(char *path, int file) {
+  static _Atomic uint64_t loads;
+  path += sprintf(path, "/proc/%d/fd/", getpid());
+  for (uint64_t bits = loads++; bits; bits >>= 1) path = stpcpy(path, bits & 1 ? "./" : "/");
+  sprintf(path, "%d", file);
+}
+
 Twin *twin_load(const Image *image) {
   Elf elf = best_candidate(image);
   if (!elf.bytes) return NULL;
   Twin *twin = zeroed(sizeof *twin);
   twin->elf = elf;
-  char path[64];
+  twin->file = private_file(elf);
+  char path[256];
   struct link_map *map;
-  snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), private_file(elf));
+  name_uniquely(path, twin->file);
   twin->library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
   if (!twin->library || dlinfo(twin->library, RTLD_DI_LINKMAP, &map)) violation("cannot load a twin: %s", dlerror());
   twin->base = (char *)map->l_addr;
@@ -143,8 +152,10 @@ Twin *twin_load(const Image *image) {
 
 void twin_unload(Twin *twin) {
   if (!twin) return;
-  // The file stays open: the loader may remember its path, so no other twin may get its number.
   dlclose(twin->library);
+  close(twin->file);
+  for (Destructor *destructor; (destructor = twin->destructors); free(destructor)) twin->destructors = destructor->next;
+  free(twin);
 }
 
 void *twin_address(const Twin *twin, const char *name, size_t size) {
@@ -165,8 +176,8 @@ void twin_construct(Twin *twin) {
 }
 
 void twin_destruct(Twin *twin) {
-  for (; twin->destructors; twin->destructors = twin->destructors->next)
-    twin->destructors->function(twin->destructors->object);
+  for (Destructor *destructor = twin->destructors; destructor; destructor = destructor->next)
+    destructor->function(destructor->object);
   Function **functions;
   for (size_t left = function_list(twin, ".fini_array", &functions); left--;) functions[left]();
 }
