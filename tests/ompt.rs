@@ -96,6 +96,14 @@ fn finds_a_tool_that_is_already_loaded_unless_tools_are_disabled() {
 }
 
 #[test]
+fn a_tool_for_the_host_alone_changes_no_driver_call() {
+    let calls = |run: Run| run.succeeds().call_names().map(String::from).collect::<Vec<_>>();
+    let run = watched(Target::Cuda, "host", &["two_items"]);
+    assert_eq!(calls(run.clone()), calls(run.clone().env("OMP_TOOL", "disabled")));
+    assert_ne!(calls(run.clone()), calls(run.env("TOOL_FORM", "emi")));
+}
+
+#[test]
 fn the_trace_holds_what_the_callbacks_tell() {
     let is_traced = |line: &&str| !line.contains("load device");
     for target in [Target::Cpu, Target::Cuda] {

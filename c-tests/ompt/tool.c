@@ -1,5 +1,5 @@
 // An OMPT tool that prints a line for each device event, with nothing in it that varies between runs.
-// TOOL_FORM chooses what it listens to: plain callbacks, emi callbacks, or the buffered trace.
+// TOOL_FORM chooses what it listens to: `plain` or `emi` callbacks, the `trace`, or only the `host`.
 #define _GNU_SOURCE
 #include <check.h>
 #include <inttypes.h>
@@ -121,6 +121,8 @@ static int initialize(ompt_function_lookup_t lookup, int host, ompt_data_t *data
   ompt_set_callback_t set = (ompt_set_callback_t)lookup("ompt_set_callback");
   // The compound literal holds each function against the header's type for it.
 #define LISTEN(event, function) set(ompt_callback_##event, (ompt_callback_t)(ompt_callback_##event##_t){function})
+  if (strcmp(form, "host") == 0)
+    return 1;
   LISTEN(device_initialize, on_device_initialize);
   LISTEN(device_finalize, on_device_finalize);
   LISTEN(device_load, on_device_load);

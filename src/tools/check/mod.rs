@@ -143,9 +143,11 @@ impl Checker {
             device.mappings().iter().filter(|mapping| mapping.permanent && self.shadows.of(mapping).is_none())
         {
             let what = self.labels.what(mapping.name, mapping.len);
-// An `indirect` function is in the table too, and its code is meant to differ.
-if what.expression.as_ref().is_some_and(|name| name.starts_with("__omp_offloading_")) { continue; }
-self.shadows.add(Shadow::of_global(device, mapping, what));
+            // An `indirect` function is in the table too, and its code is meant to differ.
+            if what.expression.as_ref().is_some_and(|name| name.starts_with("__omp_offloading_")) {
+                continue;
+            }
+            self.shadows.add(Shadow::of_global(device, mapping, what));
             locked(&self.globals).push(Global { device: device.number(), image, start: mapping.device });
         }
     }

@@ -25,7 +25,7 @@ pub fn poison_bytes(start: DeviceAddr, len: usize) -> Vec<u8> {
 pub fn guard_bytes(start: DeviceAddr, len: usize) -> Vec<u8> {
     let word = |index: usize| 0x2b80_0000 | (index as u32).wrapping_mul(0x9e37_79b1) >> 12 | 0x01_0101;
     let words: Vec<_> = (start.0 / 4..(start.0 + len).div_ceil(4)).map(|index| word(index).to_le_bytes()).collect();
-words.as_flattened()[start.0 % 4..][..len].to_vec()
+    words.as_flattened()[start.0 % 4..][..len].to_vec()
 }
 
 /// Some bytes of a range.

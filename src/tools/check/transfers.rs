@@ -136,7 +136,10 @@ impl Scene<'_> {
             kind: "unwritten",
             at: self.at.clone(),
             headline: format!("device memory that nothing wrote was copied over {what}"),
-            details: vec![format!("unwritten bytes, or values made from them, replaced {}", tally.within(movement.len)), block.origin()],
+            details: vec![
+                format!("unwritten bytes, or values made from them, replaced {}", tally.within(movement.len)),
+                block.origin(),
+            ],
             what,
             cure,
         })

@@ -24,7 +24,12 @@ macro_rules! header_enum {
         pub enum $name { $($variant = $value,)* }
 
         impl $name {
-            pub const IN_HEADER: &[(&str, usize)] = &[$((stringify!($c_name), $value),)*];
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+            const C_NAMES: &[&str] = &[$(stringify!($c_name),)*];
+
+            fn in_header() -> Vec<(&'static str, usize)> {
+                Self::C_NAMES.iter().zip(Self::ALL).map(|(&name, &value)| (name, value as usize)).collect()
+            }
         }
     };
 }
@@ -227,14 +232,14 @@ pub fn header_facts() -> Vec<(String, usize)> {
             host_op_id, requested_num_teams, granted_num_teams, end_time),
     ];
     let constants = [
-        Callback::IN_HEADER,
-        Endpoint::IN_HEADER,
-        TargetKind::IN_HEADER,
-        OpKind::IN_HEADER,
-        MapFlag::IN_HEADER,
-        SetResult::IN_HEADER,
-        &[("ompt_record_ompt", STANDARD_RECORD as usize), ("ompt_record_invalid", INVALID_RECORD as usize)],
-        &[("(size_t)ompt_addr_none", NO_ADDRESS), ("sizeof(ompt_data_t)", size_of::<Data>())],
+        Callback::in_header(),
+        Endpoint::in_header(),
+        TargetKind::in_header(),
+        OpKind::in_header(),
+        MapFlag::in_header(),
+        SetResult::in_header(),
+        vec![("ompt_record_ompt", STANDARD_RECORD as usize), ("ompt_record_invalid", INVALID_RECORD as usize)],
+        vec![("(size_t)ompt_addr_none", NO_ADDRESS), ("sizeof(ompt_data_t)", size_of::<Data>())],
     ];
     constants.concat().into_iter().map(|(name, value)| (name.into(), value)).chain(layouts.concat()).collect()
 }

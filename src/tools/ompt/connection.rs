@@ -26,14 +26,16 @@ struct Libomp {
     target_task_data: GetData,
 }
 
-/// Whether a tool is active. libomp is left alone, and so not started, if none can be.
+/// Whether a tool is active and listens to devices. libomp is left alone, and so not started, if
+/// none can be.
 pub fn connect() -> bool {
     if let Some(connect) = tool_may_exist().then(|| CONNECT.get()).flatten() {
         let ourselves = Box::leak(Box::new(StartToolResult { initialize, finalize, tool_data: 0 }));
         // SAFETY: libomp keeps the pointer until it exits, and the box is never freed.
         unsafe { connect(ourselves) };
     }
-    is_live()
+    // SAFETY: the function is not called, so any type will do.
+    Callback::ALL.iter().any(|&which| unsafe { callback::<extern "C" fn()>(which) }.is_some())
 }
 
 pub fn is_live() -> bool {
