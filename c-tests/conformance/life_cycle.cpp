@@ -42,6 +42,7 @@ COLD_CASE(before_main) { offload(); }
 
 // @env: CHECK_WHEN=a static destructor
 // @stderr: from a static destructor
+// @known-failure: gpu: the driver starts on first need, so its exit handler runs before this
 COLD_CASE(in_a_static_destructor) { offload(); }
 
 // @env: CHECK_WHEN=a static destructor
@@ -52,9 +53,11 @@ COLD_CASE(first_use_in_a_static_destructor) {}
 // @needs: ferry
 // @env: CHECK_WHEN=a destructor function
 // @stderr: from a destructor function
+// @known-failure: gpu: the driver starts on first need, so its exit handler runs before this
 COLD_CASE(in_a_destructor_function) { offload(); }
 
 // @stderr: from an early handler | from a late handler
+// @known-failure: gpu: the driver starts on first need, so its exit handler runs before this
 COLD_CASE(in_exit_handlers) {
   atexit([] { offload_and_say("an early handler"); });
   offload();
@@ -77,6 +80,7 @@ COLD_CASE(in_thread_local_destructors) {
 
 // The usual owner of device data: a static object that is older than the first use of a device.
 // @stderr: copied back 2
+// @known-failure: gpu: the driver starts on first need, so its exit handler runs before this
 COLD_CASE(a_static_object_copies_its_data_back) {
   static struct Owner {
     int *value = new int(1);
@@ -89,6 +93,26 @@ COLD_CASE(a_static_object_copies_its_data_back) {
   int *p = owner.value;
 #pragma omp target enter data map(to : p[0 : 1]) device(0)
   poke(p, 2);
+  CHECK_OFFLOADED(0);
+}
+
+// Letting go needs nothing of a driver that has shut down.
+// @stderr: released
+COLD_CASE(a_static_object_releases_its_data) {
+  static struct Owner {
+    int *value = new int(1);
+    void *block = nullptr;
+    ~Owner() {
+      int *p = value;
+#pragma omp target exit data map(delete : p[0 : 1]) device(0)
+      omp_target_free(block, 0);
+      fputs("released\n", stderr);
+    }
+  } owner;
+  int *p = owner.value;
+#pragma omp target enter data map(to : p[0 : 1]) device(0)
+  owner.block = omp_target_alloc(8 << 20, 0);
+  CHECK_EQ(peek(p), 1);
   CHECK_OFFLOADED(0);
 }
 
