@@ -19,10 +19,10 @@ mod timeline;
 mod waste;
 
 use std::cell::Cell;
-use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, process, ptr};
 
 use crossbeam_utils::CachePadded;
 pub use outputs::{Outputs, own_path, write_file};
@@ -33,6 +33,8 @@ use self::thread::{Origin, ThreadLog};
 use super::format::{EndedBy, Tally};
 use crate::event::{Allocation, ConstructKind, Context, DeviceView, Ending, Event, Movement, Observer};
 use crate::sync::lock;
+
+const MAIN_THREAD: &str = "main";
 
 type SharedLog = &'static CachePadded<Mutex<ThreadLog>>;
 
@@ -58,7 +60,7 @@ struct Recorder {
     unloads: AtomicU64,
     catalog: Mutex<Catalog>,
     devices: OnceLock<Box<[OnceLock<CachePadded<DeviceLog>>]>>,
-    /// Each log, with the address of its thread's `THIS_THREAD`.
+    /// Each log, with the address of its thread's `THIS_THREAD`. The main thread's comes first.
     threads: Mutex<Vec<(usize, SharedLog)>>,
     signals_guarded: Once,
     /// How the process ended, as last saved.
@@ -90,12 +92,15 @@ impl Profiler {
 impl Observer for Profiler {
     fn observe(&self, context: Context<'_>, event: &Event<'_>) {
         match event {
-            Event::Entered(_) if !self.0.finds_waste => {}
             Event::Leaving(_) | Event::Updating(_) | Event::Awaited => {}
             Event::DeviceStarted | Event::DeviceStopped | Event::ImageLoaded { .. } => {}
             Event::ImageUnloaded { .. } => _ = self.0.unloads.fetch_add(1, Ordering::Release),
             _ => self.0.record(context, event),
         }
+    }
+
+    fn wants_decisions(&self) -> bool {
+        self.0.finds_waste
     }
 
     fn end(&self, ending: Ending) {
@@ -175,15 +180,24 @@ impl Recorder {
     fn adopt(&'static self, this: &ThreadState) -> SharedLog {
         let (address, mut threads) = (ptr::from_ref(this).addr(), lock(&self.threads));
         let log = threads.iter().find(|(known, _)| *known == address).map(|(_, log)| *log).unwrap_or_else(|| {
-            let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default().trim_end().into();
-            let log = Box::leak(Box::new(
-                Mutex::new(ThreadLog::new(threads.len(), name, self.started, &self.catalog)).into(),
-            ));
-            threads.push((address, log));
+            let name = thread_name();
+            let (position, seniority) = if name == MAIN_THREAD { (0, 0) } else { (threads.len(), threads.len() + 1) };
+            let log =
+                Box::leak(Box::new(Mutex::new(ThreadLog::new(seniority, name, self.started, &self.catalog)).into()));
+            threads.insert(position, (address, log));
             log
         });
         this.log.set(Some((self, log)));
         log
+    }
+}
+
+fn thread_name() -> String {
+    let is_main = fs::read_link("/proc/thread-self").is_ok_and(|task| task.ends_with(process::id().to_string()));
+    if is_main {
+        MAIN_THREAD.into()
+    } else {
+        fs::read_to_string("/proc/thread-self/comm").unwrap_or_default().trim_end().into()
     }
 }
 

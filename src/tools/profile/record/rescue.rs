@@ -1,10 +1,11 @@
 //! Saves the profile when the process ends in a way that the runtime does not see.
 //!
-//! A signal handler can do almost nothing safely, so it only wakes a thread that saves and then
-//! lets the signal take its course. Signals that the program handles or ignores are left alone.
+//! A signal handler can do almost nothing safely, so it only wakes a thread that saves; then
+//! the signal takes its course. Signals that the program handles or ignores are left alone.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
 
 /// The thread that gets one of these cannot go on.
@@ -13,20 +14,27 @@ const FAULTS: [c_int; 5] = [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SI
 const REQUESTS: [c_int; 5] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGPIPE, libc::SIGXCPU];
 
 /// How long a faulting thread waits, in case the saver needs a lock that it holds.
-const PATIENCE_SECONDS: u32 = 10;
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The process that has a saver thread. A forked child inherits the handlers but not the thread.
 static GUARDED_PROCESS: AtomicU32 = AtomicU32::new(0);
 /// The first signal caught, and the futex that the saver sleeps on.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
+static SAVED: AtomicBool = AtomicBool::new(false);
 
 /// Calls `save` with the signal's number before a signal kills the process.
 pub fn on_fatal_signal(save: impl FnOnce(i32) + Send + 'static) {
+    // A child can be forked while its parent is dying.
     CAUGHT.store(0, Ordering::SeqCst);
+    SAVED.store(false, Ordering::SeqCst);
     let saver = move || {
         let signal = wait_for_signal();
         save(signal);
-        die(signal);
+        SAVED.store(true, Ordering::SeqCst);
+        // A fault is raised again on its own thread, which a core file should show first.
+        if REQUESTS.contains(&signal) {
+            die(signal);
+        }
     };
     if with_signals_blocked(|| thread::Builder::new().name("ferry-profile".into()).spawn(saver)).is_ok() {
         GUARDED_PROCESS.store(std::process::id(), Ordering::SeqCst);
@@ -37,7 +45,7 @@ pub fn on_fatal_signal(save: impl FnOnce(i32) + Send + 'static) {
 /// Keeps a process that was told to die from exiting normally while its profile is saved.
 pub fn wait_if_dying() {
     if GUARDED_PROCESS.load(Ordering::SeqCst) == std::process::id() && CAUGHT.load(Ordering::SeqCst) != 0 {
-        thread::sleep(std::time::Duration::from_secs(PATIENCE_SECONDS.into()));
+        thread::sleep(PATIENCE);
     }
 }
 
@@ -67,8 +75,10 @@ extern "C" fn handle(signal: c_int) {
         if REQUESTS.contains(&signal) {
             return;
         }
-        // SAFETY: `sleep` has no preconditions and is async-signal-safe.
-        unsafe { libc::sleep(PATIENCE_SECONDS) };
+        let deadline = Instant::now() + PATIENCE;
+        while !SAVED.load(Ordering::SeqCst) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
     die(signal);
 }

@@ -73,7 +73,7 @@ pub struct ThreadLog {
 }
 
 impl ThreadLog {
-    pub fn new(index: usize, name: String, started: Instant, catalog: &'static Mutex<Catalog>) -> Self {
+    pub fn new(seniority: usize, name: String, started: Instant, catalog: &'static Mutex<Catalog>) -> Self {
         Self {
             name,
             clock: Clock::new(started),
@@ -88,7 +88,7 @@ impl ThreadLog {
             transfer_start: 0,
             suspicion: None,
             serial_run: SerialRun::default(),
-            timeline: Timeline::for_thread(index),
+            timeline: Timeline::for_thread(seniority),
         }
     }
 

@@ -22,9 +22,9 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Early threads, the main one first, get the most room: 2.5 MiB, and 25 MiB for a hundred.
-    pub fn for_thread(index: usize) -> Self {
-        Self::with_capacity((65_536 / (index + 1)).max(4096))
+    /// The main thread, 0, gets 3 MiB and later ones less: about 30 MiB for a hundred.
+    pub fn for_thread(seniority: usize) -> Self {
+        Self::with_capacity((65_536 / (seniority + 1)).max(4096))
     }
 
     fn with_capacity(capacity: usize) -> Self {
