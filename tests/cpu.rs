@@ -21,7 +21,10 @@ fn every_thread_and_task_knows_its_device() {
 #[test]
 fn a_kernel_starts_as_an_initial_thread() {
     for (clang, flag) in [(22, "-USTATEFUL"), (22, "-DSTATEFUL"), (19, "-DSTATEFUL")] {
-        cpu_test("initial_thread.c").clang(clang).flags([flag]).build().run().env("OMP_NUM_THREADS", "3").succeeds();
+        let program = cpu_test("initial_thread.c").clang(clang).flags([flag]).build();
+        for binding in ["false", "spread"] {
+            program.run().env("OMP_NUM_THREADS", "3").env("OMP_PROC_BIND", binding).succeeds();
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Place {
     pub base_level: i16,
     pub base_active_level: i16,
     depth: u16,
-    /// This thread is under a thread limit or a `teams` construct of the host's.
+    /// libomp cannot give this thread the team that a device's would get.
     pub confined: bool,
     /// A reduction here may write to a variable that another team is writing to.
     pub reduces_across_teams: bool,

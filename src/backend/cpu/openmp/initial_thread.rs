@@ -56,12 +56,16 @@ fn set_up(frame: &Frame) {
     let active_level = (omp.active_level)();
     wanted.max_active_levels = wanted.max_active_levels.saturating_add(active_level);
     wanted.give_to_this_thread();
-    let limit_is_shared = active_level > 0 && found.thread_limit < NO_LIMIT;
+    let limit_is_the_hosts =
+        found.thread_limit != initial.thread_limit || (active_level > 0 && found.thread_limit < NO_LIMIT);
     // There libomp would give a new region the very threads that it holds for the host's team.
     let in_host_teams = root_is_active && active_level == 0;
+    // The helpers that run `nowait` regions have no place, and libomp cannot bind a team around one.
+    // Only in their team is a thread's number one less than its global one.
+    let is_unplaced = (omp.proc_bind)() != 0 && active_level > 0 && (omp.ancestor_thread_num)(1) + 1 == gtid;
     frame.update_place(|place| {
         (place.base_level, place.base_active_level) = ((omp.level)() as i16, active_level as i16);
-        place.confined = in_host_teams || limit_is_shared || found.thread_limit != initial.thread_limit;
+        place.confined = limit_is_the_hosts || in_host_teams || is_unplaced;
     });
 }
 

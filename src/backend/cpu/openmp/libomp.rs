@@ -74,6 +74,7 @@ routines! {
     ancestor_thread_num: extern "C" fn(c_int) -> c_int = c"omp_get_ancestor_thread_num",
     team_size: extern "C" fn(c_int) -> c_int = c"omp_get_team_size",
     processors: Query = c"omp_get_num_procs",
+    proc_bind: Query = c"omp_get_proc_bind",
     thread_limit: Query = c"omp_get_thread_limit",
     max_threads: Query = c"omp_get_max_threads",
     set_num_threads: Setter = c"omp_set_num_threads",

@@ -68,7 +68,7 @@ impl Region<'_> {
         self.fork(threads, (member as *const ()).expose_provenance(), header);
     }
 
-    /// In libomp only a thread from outside is free of the host's thread limit and teams.
+    /// In libomp only a thread from outside is free of the host's thread limit, teams and places.
     #[cold]
     fn fork_from_spare_thread(&self, mut place: Place, threads: Option<u32>) {
         let omp = libomp();
