@@ -1,7 +1,7 @@
 //! Says which region was running when a kernel crashed on a CPU device.
 //!
-//! The handlers go in at the first such kernel, and only under `ferry check`. They neither wait
-//! for a lock nor allocate, and they hand the signal on to whoever had it before.
+//! The handlers go in at the first such kernel, and only under `ferry check`. They neither block
+//! on a lock nor allocate, and they hand the signal on to whoever had it before.
 
 use std::ffi::{c_int, c_void};
 use std::fmt::Write;
@@ -104,10 +104,11 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 }
 
 fn explain(checker: &Checker, fault: &str, address: Option<DeviceAddr>) {
-    const TRIES: usize = 1000;
+    // Threads of a team tend to fault together, and the second must not end the process mid-report.
+    const TRIES: usize = 5000;
+    let pause = |_| std::thread::sleep(std::time::Duration::from_millis(1));
     let running = &checker.running;
-    let Some(kernels) = (0..TRIES).find_map(|_| running.kernels.try_lock().map_err(|_| std::thread::yield_now()).ok())
-    else {
+    let Some(kernels) = (0..TRIES).find_map(|_| running.kernels.try_lock().map_err(pause).ok()) else {
         return;
     };
     // On a thread of some kernel's team, all we know is what was running.
