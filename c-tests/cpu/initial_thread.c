@@ -155,14 +155,15 @@ int main(void) {
 
   launch_with_nowait();
 
-  pthread_t thread;
-  pthread_create(&thread, NULL, launch, NULL);
-  pthread_join(thread, NULL);
-
   omp_set_num_threads(1);
   omp_set_dynamic(1);
   omp_set_max_active_levels(0);
   omp_set_schedule(omp_sched_dynamic, 5);
   launch(NULL);
+
+  // Last, since its end stops those helpers too.
+  pthread_t thread;
+  pthread_create(&thread, NULL, launch, NULL);
+  pthread_join(thread, NULL);
   CHECK_OFFLOADED(0);
 }
