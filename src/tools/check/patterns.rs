@@ -14,8 +14,12 @@ fn poison(address: DeviceAddr) -> u8 {
     POISON[address.0 % POISON.len()]
 }
 
+fn poison_word(start: DeviceAddr) -> [u8; 4] {
+    [0, 1, 2, 3].map(|offset| poison(start + offset))
+}
+
 pub fn poison_bytes(start: DeviceAddr, len: usize) -> Vec<u8> {
-    let mut bytes = [0, 1, 2, 3].map(|offset| poison(start + offset)).repeat(len.div_ceil(4));
+    let mut bytes = poison_word(start).repeat(len.div_ceil(4));
     bytes.truncate(len);
     bytes
 }
@@ -117,15 +121,23 @@ impl UnwrittenScan {
 
     /// Pieces come in order, and all but the last are a multiple of four bytes long.
     pub fn add(&mut self, offset: usize, address: DeviceAddr, host: &[u8], device: &[u8]) {
-        let pattern = poison_bytes(address, POISON.len());
-        for (index, (device, host)) in device.chunks(POISON.len()).zip(host.chunks(POISON.len())).enumerate() {
-            if device[0] == pattern[0] && pattern.starts_with(device) {
-                let start = offset + index * POISON.len();
-                let (run, harms) = self.run.get_or_insert((start..start, false));
-                (run.end, *harms) = (start + device.len(), *harms || host != device);
-            } else if self.run.is_some() {
-                self.end_run();
-            }
+        let pattern = poison_word(address);
+        let ((words, rest), (host_words, host_rest)) = (device.as_chunks(), host.as_chunks());
+        for (index, (word, host_word)) in words.iter().zip(host_words).enumerate() {
+            self.step(offset + index * POISON.len(), POISON.len(), *word == pattern, word != host_word);
+        }
+        if !rest.is_empty() {
+            self.step(offset + device.len() - rest.len(), rest.len(), pattern.starts_with(rest), rest != host_rest);
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, start: usize, len: usize, is_poison: bool, differs: bool) {
+        if is_poison {
+            let (run, harms) = self.run.get_or_insert((start..start, false));
+            (run.end, *harms) = (start + len, *harms || differs);
+        } else if self.run.is_some() {
+            self.end_run();
         }
     }
 
