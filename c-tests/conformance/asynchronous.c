@@ -172,7 +172,9 @@ CASE(interop_gives_a_stream) {
 #pragma omp interop destroy(object)
 }
 
-// @needs: ferry
+// clang 16 emits invalid code for a `depend` clause on `interop`.
+#if __clang_major__ >= 17
+// @needs: ferry clang>=17
 CASE(interop_waits_for_its_dependences) {
   omp_interop_t object = omp_interop_none;
   int stage = 0;
@@ -193,3 +195,4 @@ CASE(interop_waits_for_its_dependences) {
     CHECK_EQ(stage, 3);
   }
 }
+#endif
