@@ -64,8 +64,13 @@ fn assert_flat(title: &str, target: Target, prepare: impl FnOnce(Run) -> Run) {
     // A device gains a lane whenever more constructs overlap than ever before. On the stand-in each
     // has pinned memory and a thread. No allowance grows with the length of the run.
     let (resident, ranges, threads) = if target == Target::Cpu { (4 << 10, 48, 8) } else { (96 << 10, 192, 32) };
-    let allowances =
-        [("resident_kib", resident), ("heap_kib", 1 << 10), ("ranges", ranges), ("threads", threads), ("descriptors", 0)];
+    let allowances = [
+        ("resident_kib", resident),
+        ("heap_kib", 1 << 10),
+        ("ranges", ranges),
+        ("threads", threads),
+        ("descriptors", 0),
+    ];
     for (gauge, allowance) in allowances {
         let readings = column(&outcome, gauge);
         let (early, late) = (readings.iter().take(5).max(), readings.iter().rev().take(3).min());
@@ -92,7 +97,8 @@ fn flat_on_hip_with_deferred_waits() {
 #[test]
 fn full_devices_and_failed_allocations_are_met_and_survived() {
     let outcome = short_of_memory(soak(Target::Cuda, 1000), "cuMemAlloc").env("STANDIN_FAIL_CALL", "1").succeeds();
-    let refused = outcome.driver_log.iter().filter(|line| line.starts_with("cuMemAlloc ") && line.ends_with("result=2"));
+    let refused =
+        outcome.driver_log.iter().filter(|line| line.starts_with("cuMemAlloc ") && line.ends_with("result=2"));
     let (injected, full): (Vec<_>, Vec<_>) = refused.partition(|line| line.contains("injected=1"));
     assert!(!injected.is_empty() && !full.is_empty(), "{injected:?} {full:?}");
 }
