@@ -80,7 +80,7 @@ fn gdb_stops_inside_a_kernel_and_finds_its_way_out() {
 }
 
 fn nested_program() -> Program {
-    cpu_test("nested.c").link(&cpu_test("nested.c").shared().build()).build()
+    cpu_test("nested.c").linked_to_ferry().link(&cpu_test("nested.c").shared().build()).build()
 }
 
 #[test]

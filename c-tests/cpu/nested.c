@@ -8,6 +8,8 @@
 void travel(const int *route, int stops, long *trail);
 // Sums 0 to n - 1 with several teams of several threads.
 long parallel_sum(int device, int n);
+// The device's own idea of its number, from a `nowait` region.
+int number_with_nowait(int device);
 
 #ifdef AS_LIBRARY
 // Through a pointer, because the compiler would give the image its own copy of a function that it
@@ -40,8 +42,16 @@ long parallel_sum(int device, int n) {
   }
   return sum;
 }
+
+int number_with_nowait(int device) {
+  int number = -1;
+#pragma omp target nowait device(device) map(number)
+  number = omp_get_device_num();
+#pragma omp taskwait
+  return number;
+}
 #else
-#pragma omp declare target enter(travel, parallel_sum)
+#pragma omp declare target enter(travel, parallel_sum, number_with_nowait)
 
 enum { DEVICES = 4, MAX_DEPTH = 16 };
 
@@ -87,6 +97,12 @@ static void device_routines_from_a_kernel(void) {
     EXPECT_EQ(omp_target_memcpy(&received, block, sizeof sent, 0, 0, host, 2), 0);
     omp_target_free(block, 2);
     EXPECT_EQ(received, 42);
+
+    EXPECT_EQ(ferry_wait(ferry_enter(2, &sent, sizeof sent, FERRY_TO)), 0);
+    sent = 0;
+    EXPECT_EQ(ferry_wait(ferry_exit(2, &sent, sizeof sent, FERRY_FROM)), 0);
+    EXPECT_EQ(sent, 42);
+    EXPECT_EQ(number_with_nowait(3), 3);
   }
 }
 
