@@ -80,7 +80,9 @@ fn gdb_stops_inside_a_kernel_and_finds_its_way_out() {
 }
 
 fn nested_program() -> Program {
-    cpu_test("nested.c").linked_to_ferry().link(&cpu_test("nested.c").shared().build()).build()
+    let source = cpu_test("nested.c").linked_to_ferry();
+    let library = source.clone().shared().build();
+    source.link(&library).build()
 }
 
 #[test]
@@ -93,7 +95,11 @@ fn kernels_nest_in_any_order_of_devices() {
 
 #[test]
 fn nesting_past_the_limit_is_refused() {
-    nested_program().run().arg("too deep").fails_with(&["nested more than 16 deep", "nested.c"]);
+    nested_program().run().arg("too deep").fails_with(&[
+        "nested more than 16 deep",
+        "nested.c",
+        "host -> device 0 -> device 0 -> device 1",
+    ]);
 }
 
 #[test]
