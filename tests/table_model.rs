@@ -28,11 +28,13 @@ struct Construct {
     attachments: Vec<Attachment>,
 }
 
+type Pointers = Vec<(HostAddr, DeviceAddr)>;
+
 /// What a construct does to memory. Copies are by the host's range, with the pointers they spare.
 #[derive(Debug, Default, PartialEq)]
 struct Effects {
     is_refused: bool,
-    copies: Vec<(HostAddr, usize, DeviceAddr, Vec<(HostAddr, DeviceAddr)>)>,
+    copies: Vec<(HostAddr, usize, DeviceAddr, Pointers)>,
     pointer_writes: Vec<(DeviceAddr, DeviceAddr)>,
     values: Vec<u64>,
     released: Vec<DeviceAddr>,

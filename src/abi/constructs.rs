@@ -79,7 +79,8 @@ pub unsafe fn launch(construct: &Construct, device_number: i64, region: &Region,
     let Some(device) = device(device_number, construct) else { return RUN_ON_HOST };
     let (slot, timing) = async_slot(construct, device);
     // SAFETY: the caller's contract.
-    let decode = |request: &mut _| unsafe { maps::decode(maps, count, construct, request) };
+    let decode =
+        |request: &mut _| if count > 0 { unsafe { maps::decode(maps, count, construct, request) } } else { Ok(()) };
     match runtime().run_region(device, construct, region, timing, decode) {
         Ok(Outcome::Finished) => {}
         Ok(Outcome::Pending(pending)) => slot.expect("only nowait is left pending").fill(pending),

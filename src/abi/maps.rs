@@ -77,29 +77,36 @@ impl RawItem {
 ///
 /// # Safety
 /// `maps` holds the compiler's arrays for this construct.
-#[inline(always)]
+#[inline(never)]
 pub unsafe fn decode(maps: &MapArrays, count: i32, construct: &Construct, request: &mut Request) -> Result<()> {
-    for index in 0..count.max(0) as usize {
+    let (count, is_entry) = (count.max(0) as usize, is_entry(construct));
+    let MapArrays { bases, begins, sizes, types, names, mappers } = *maps;
+    for index in 0..count {
         // SAFETY: each array has `count` elements, or is one of the two that may be null.
         let (raw, mapper) = unsafe {
-            let name = if maps.names.is_null() { HostAddr::NULL } else { *maps.names.add(index) };
-            let (base, begin) = (*maps.bases.add(index), *maps.begins.add(index));
-            let raw =
-                RawItem { base, begin, size: *maps.sizes.add(index), kind: *maps.types.add(index), name: Name(name) };
-            (raw, if maps.mappers.is_null() { None } else { *maps.mappers.add(index) })
+            let name = Name(if names.is_null() { HostAddr::NULL } else { *names.add(index) });
+            let raw = RawItem {
+                base: *bases.add(index),
+                begin: *begins.add(index),
+                size: *sizes.add(index),
+                kind: *types.add(index),
+                name,
+            };
+            (raw, if mappers.is_null() { None } else { *mappers.add(index) })
         };
         if !raw.has(!(PLAIN | MEMBER_OF)) && mapper.is_none() && raw.is_sound() {
             request.items.push(raw.item());
         } else if raw.kind == ATTACH && raw.size == WORD as i64 && raw.base.0 >= NULL_PAGE {
             // From clang 22, one of these follows every section of a pointer.
-            if is_entry(construct) {
+            if is_entry {
                 let (base, when) = (HostAddr(sys::read_host_word(raw.base)), AttachWhen::EitherIsNew);
                 request.attachments.push(Attachment { pointer: raw.base, len: WORD, base, begin: raw.begin, when });
             }
         } else {
-            let mut decoder = Decoder { request, construct, inherited: 0, components: 0, stack: None };
+            let mut decoder =
+                Decoder { request, construct, inherited: 0, components: 0, stack: None, array: None, run: None };
             // SAFETY: the entry and its mapper are the compiler's.
-            unsafe { decoder.add_listed(raw, mapper, HostAddr::of(maps.bases.wrapping_add(index)))? };
+            unsafe { decoder.add_listed(raw, mapper, HostAddr::of(bases.wrapping_add(index)))? };
         }
     }
     Ok(())
@@ -118,6 +125,9 @@ struct Decoder<'a> {
     components: i64,
     /// While a mapper runs, the address below which its frames are looked at more closely.
     stack: Option<StackWatch>,
+    /// The item that maps the whole of the mapper's array, and the latest that copies part of it.
+    array: Option<usize>,
+    run: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -268,7 +278,42 @@ impl Decoder<'_> {
         if !raw.has(ATTACH) {
             raw.kind |= self.inherited;
         }
-        self.add(raw)
+        let (count, is_plain) = (self.request.items.len(), !raw.has(!(PLAIN | MEMBER_OF)) && raw.is_sound());
+        if is_plain && self.joins_array(&raw.item()) {
+            return Ok(());
+        }
+        self.add(raw)?;
+        if self.components == 1 && self.request.items.len() > count {
+            self.array = Some(count);
+        }
+        Ok(())
+    }
+
+    /// A mapper names each element of its array once to allocate it and once more to copy it. The
+    /// first is needless, and the copies of neighbours make one item. Returns true if that is done.
+    #[inline(always)]
+    fn joins_array(&mut self, item: &Item) -> bool {
+        let items = &mut self.request.items;
+        let Some(array) = self.array.map(|index| items[index]) else { return false };
+        if item.begin < array.begin
+            || array.end() < item.end()
+            || item.flags.intersects(MapFlags::PRESENT | MapFlags::LITERAL)
+        {
+            return false;
+        }
+        if (array.flags | MapFlags::MEMBER).contains(item.flags)
+            && !item.flags.intersects(MapFlags::TO | MapFlags::FROM)
+        {
+            return true;
+        }
+        match self.run.map(|index| &mut items[index]) {
+            Some(run) if run.end() == item.begin && run.flags == item.flags => run.len += item.len,
+            _ => {
+                self.run = Some(items.len());
+                items.push(*item);
+            }
+        }
+        true
     }
 
     #[cold]

@@ -34,9 +34,9 @@ impl Coverage {
 }
 
 impl Locked<'_> {
-    /// Locks what a look-up needs and makes it, once its entry is not in transit.
+    /// Makes a look-up, once its entry is not in transit.
     fn find_settled(&mut self, begin: HostAddr, len: usize, is_idle: impl Fn(&Entry) -> bool) -> Lookup {
-        self.survey(ShardSet::one(shard_of(begin)), |locked| {
+        self.survey(|locked| {
             let lookup = locked.find(begin, len);
             if let Lookup::Contained(id) | Lookup::Overlapping(id) = lookup
                 && !(locked.entry(id).state == State::Ready && is_idle(locked.entry(id)))
@@ -60,15 +60,15 @@ impl Table {
     /// The mapping that holds `address`, without waiting: one that is being created has no device
     /// address yet.
     pub fn peek(&self, address: HostAddr) -> Option<Mapping> {
-        let mut locked = Locked::new(self);
-        match locked.survey(ShardSet::one(shard_of(address)), |locked| locked.find(address, 1)) {
+        let mut locked = self.lock(ShardSet::one(shard_of(address)));
+        match locked.survey(|locked| locked.find(address, 1)) {
             Lookup::Contained(id) if locked.entry(id).state != State::Leaving => Some(locked.entry(id).mapping()),
             _ => None,
         }
     }
 
     pub fn coverage(&self, begin: HostAddr, len: usize) -> Coverage {
-        let mut locked = Locked::new(self);
+        let mut locked = self.lock(ShardSet::one(shard_of(begin)));
         match locked.find_settled(begin, len, |_| true) {
             Lookup::Absent(_) | Lookup::Unknown => Coverage::Absent,
             Lookup::Contained(id) if !locked.entry(id).traits.contains(Traits::HAS_POINTERS) => Coverage::Plain,
@@ -78,7 +78,7 @@ impl Table {
 
     /// The device address of `address`, for the program's own use.
     pub fn expose(&self, address: HostAddr) -> Option<DeviceAddr> {
-        let mut locked = Locked::new(self);
+        let mut locked = self.lock(ShardSet::one(shard_of(address)));
         let Lookup::Contained(id) = locked.find_settled(address, 1, |entry| entry.pins == 0) else { return None };
         locked.expose(id);
         let entry = locked.entry(id);
@@ -108,7 +108,7 @@ impl Table {
         name: Name,
         traits: Traits,
     ) -> Result<Option<Mapping>, AssociationError> {
-        let mut locked = Locked::new(self);
+        let mut locked = self.lock(ShardSet::one(shard_of(host)));
         match locked.find_settled(host, len, |_| true) {
             Lookup::Unknown => unreachable!("a survey ends with all its shards"),
             Lookup::Absent(position) => {
@@ -127,8 +127,8 @@ impl Table {
     }
 
     pub fn disassociate(&self, host: HostAddr) -> Result<Mapping, AssociationError> {
-        let mut locked = Locked::new(self);
-        let id = locked.survey(ShardSet::one(shard_of(host)), |locked| {
+        let mut locked = self.lock(ShardSet::one(shard_of(host)));
+        let id = locked.survey(|locked| {
             let Lookup::Contained(id) = locked.find(host, 1) else { return None };
             let entry = *locked.entry(id);
             locked.need(ShardSet::covering(entry.begin, entry.len));
@@ -147,8 +147,7 @@ impl Table {
     }
 
     fn with_all<R>(&self, action: impl FnOnce(&mut Locked<'_>) -> R) -> R {
-        let mut locked = Locked::new(self);
-        locked.acquire(ShardSet::ALL);
+        let mut locked = self.lock(ShardSet::ALL);
         action(&mut locked)
     }
 
@@ -177,8 +176,8 @@ impl Table {
     /// Ends every mapping of the storage of a library that has gone, its `declare target` variables
     /// among them. Whatever is loaded there next must not find them present.
     pub fn remove_within(&self, library: &Range<HostAddr>) -> Vec<(Mapping, Block)> {
-        let mut locked = Locked::new(self);
-        let ids = locked.survey(ShardSet::ALL, |locked| {
+        let mut locked = self.lock(ShardSet::ALL);
+        let ids = locked.survey(|locked| {
             let in_shard = |shard| {
                 let spans = locked.shard(shard).spans.above(library.start.0.saturating_sub(1));
                 spans

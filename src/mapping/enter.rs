@@ -3,7 +3,7 @@
 use super::ordered::Position;
 use super::plan::{ABSENT, Plan, PointerWrite, Role, Touched};
 use super::request::{AttachWhen, Attachment, Manner, Request};
-use super::shard::{Entry, EntryId, ShardSet, State, Traits, shard_of};
+use super::shard::{Entry, ShardSet, State, Traits, shard_of};
 use super::survey::{Refusal, first_shards};
 use super::table::{Locked, Lookup, Table};
 use crate::address::DeviceAddr;
@@ -29,8 +29,7 @@ impl Table {
             // Most pointers are local variables that nobody maps.
             shards |= ShardSet(ShardSet::one(shard_of(attachment.pointer)).0 & self.used_shards().0);
         }
-        let mut locked = Locked::new(self);
-        locked.acquire(shards);
+        let mut locked = self.lock(shards);
         // Mappings are created as they are met, and taken out again if that was too soon.
         loop {
             let verdict = locked.find_or_create(&request.items, plan, manner);
@@ -53,7 +52,7 @@ impl Table {
         }
         for link in 0..plan.links.len() {
             let (index, holder, pointee) = plan.links[link];
-            locked.plan_attachment(&request.attachments[index], (holder, pointee), plan, manner);
+            locked.plan_attachment(&request.attachments[index as usize], (holder, pointee), plan, manner);
         }
         locked.conclude(plan);
         Ok(())
@@ -137,17 +136,17 @@ impl Locked<'_> {
 
     #[inline(always)]
     fn count_references(&mut self, plan: &mut Plan) {
-        let mut entered = ShardSet::default();
-        for touched in plan.touched.iter().filter(|touched| touched.role.contains(Role::COUNTED)) {
-            entered |= ShardSet::one(touched.id.shard());
-            let entry = self.entry_mut(touched.id);
-            let count = if touched.flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
-            *count = count.saturating_add(1);
+        plan.entered = self.held();
+        let counted = plan.touched.iter().filter(|touched| touched.role.contains(Role::COUNTED));
+        if !plan.flags.intersects(MapFlags::HOLD | MapFlags::RETURN) {
+            return counted.for_each(|touched| self.entry_mut(touched.id).add_reference(false));
+        }
+        for touched in counted {
+            self.entry_mut(touched.id).add_reference(touched.flags.contains(MapFlags::HOLD));
             if touched.flags.contains(MapFlags::RETURN) {
                 self.expose(touched.id);
             }
         }
-        plan.entered = entered;
     }
 
     /// Finds the mappings at both ends of each attachment whose pointer is present.
@@ -155,18 +154,27 @@ impl Locked<'_> {
     fn find_links(&mut self, attachments: &[Attachment], plan: &mut Plan) {
         plan.links.clear();
         for (index, attachment) in attachments.iter().enumerate() {
-            if let Some(holder) = self.find_holder(attachment.pointer, attachment.len) {
-                self.add_link(index, attachment, holder, plan);
-            }
+            // A mapper's pointers lie in one array, and lead to the mappings that it made, in order.
+            let holder = match plan.links.last() {
+                Some(&(_, last, _))
+                    if plan.touched[last as usize].is_own_and_holds(attachment.pointer, attachment.len) =>
+                {
+                    last
+                }
+                _ => match self.find_holder(attachment.pointer, attachment.len) {
+                    Some(id) => self.note(id, (attachment.pointer, attachment.len), plan),
+                    None => continue,
+                },
+            };
+            let next = plan.links.last().map_or(holder, |link| link.2).wrapping_add(1);
+            let pointee = match plan.touched.get(next as usize) {
+                Some(touched) if touched.is_own_and_holds(attachment.begin, 1) => next,
+                _ => {
+                    self.find_pointee(attachment.begin).map_or(ABSENT, |id| self.note(id, (attachment.begin, 1), plan))
+                }
+            };
+            plan.links.push((index as u32, holder, pointee));
         }
-    }
-
-    fn add_link(&mut self, index: usize, attachment: &Attachment, holder: EntryId, plan: &mut Plan) {
-        let pointee = self.find_pointee(attachment.begin);
-        let mut place_of = |id, used| self.touch(id, used, plan, ABSENT, MapFlags::empty(), Role::empty());
-        let holder = place_of(holder, (attachment.pointer, attachment.len));
-        let pointee = pointee.map_or(ABSENT, |pointee| place_of(pointee, (attachment.begin, 1)));
-        plan.links.push((index, holder, pointee));
     }
 
     fn plan_attachment(
@@ -193,8 +201,10 @@ impl Locked<'_> {
         if !is_due {
             return;
         }
-        // The value follows at `settle`, when new mappings have their addresses.
-        shard.pointers.insert(pointer.0, DeviceAddr::NULL);
+        if manner.exclusive {
+            // Its copy back is planned before `settle`, which records the value, and must skip it.
+            shard.pointers.insert(pointer.0, DeviceAddr::NULL);
+        }
         let entry = &mut shard.entries[id.slot()];
         entry.traits |= Traits::HAS_POINTERS;
         if !role.contains(Role::OWNED) {

@@ -2,7 +2,7 @@
 
 use super::plan::{Plan, Role, Touched};
 use super::request::{Manner, Request};
-use super::shard::{ShardSet, State};
+use super::shard::{ShardSet, State, Traits};
 use super::survey::{Refusal, first_shards};
 use super::table::{Locked, Table};
 use crate::clause::{Item, MapFlags};
@@ -27,8 +27,8 @@ impl Scope {
 impl Table {
     /// Decides the end of `target data`, or `target exit data`.
     pub fn exit(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
-        let mut locked = Locked::new(self);
-        locked.survey(first_shards(&request.items), |locked| {
+        let mut locked = self.lock(first_shards(&request.items));
+        locked.survey(|locked| {
             let verdict = locked.find_items(&request.items, plan, manner);
             plan.touched.iter().for_each(|touched| locked.wait_if_pinned_and_last(touched));
             verdict
@@ -48,16 +48,16 @@ impl Table {
     }
 
     fn lock_and_leave(&self, items: &[Item], plan: &mut Plan, scope: Scope) {
-        let mut locked = Locked::new(self);
-        locked.acquire(plan.entered);
-        if scope == Scope::Rest && locked.drop_spare_references(plan) {
-            return;
+        let mut locked = self.lock(plan.entered);
+        if scope == Scope::Exclusive {
+            return locked.release(items, plan, Scope::Exclusive);
         }
-        while scope == Scope::Rest && !locked.is_unhindered() {
+        while !locked.drop_spare_references(plan) {
+            if locked.is_unhindered() {
+                return locked.release(items, plan, Scope::Rest);
+            }
             locked.try_again();
-            locked.drop_spare_references(plan);
         }
-        locked.release(items, plan, scope);
     }
 }
 
@@ -87,10 +87,10 @@ impl Locked<'_> {
                 touched.role = Role::empty();
             } else {
                 is_all = false;
-                if entry.state == State::Ready {
-                    self.wait_if_pinned_and_last(touched)
-                } else {
-                    self.wait_for(touched.id)
+                if entry.state != State::Ready {
+                    self.wait_for(touched.id);
+                } else if entry.pins != 0 {
+                    self.wait_if_pinned_and_last(touched);
                 }
             }
         }
@@ -111,6 +111,7 @@ impl Locked<'_> {
 
     #[inline(always)]
     fn release(&mut self, items: &[Item], plan: &mut Plan, scope: Scope) {
+        let mut unsettled = ShardSet::default();
         for touched in plan.touched.iter_mut().filter(|touched| scope.covers(touched.role)) {
             let entry = self.entry_mut(touched.id);
             let count = if touched.flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
@@ -119,11 +120,16 @@ impl Locked<'_> {
                 if entry.state == State::Ready {
                     entry.state = State::Leaving;
                 }
-                touched.role = touched.role - Role::COPIED_WHOLE | Role::ENDED | Role::OWNED;
-                plan.unsettled |= ShardSet::covering(touched.host, touched.len);
-                plan.changes_presence = true;
+                touched.role = (touched.role - Role::COPIED_WHOLE) | Role::ENDED | Role::OWNED;
+                unsettled |= ShardSet::one(touched.id.shard());
+                if entry.traits.intersects(Traits::WIDE | Traits::HAS_POINTERS) {
+                    touched.role.set(Role::HAS_POINTERS, entry.traits.contains(Traits::HAS_POINTERS));
+                    unsettled |= ShardSet::covering(touched.host, touched.len);
+                }
             }
         }
+        plan.unsettled |= unsettled;
+        plan.changes_presence = !unsettled.is_empty();
         if plan.flags.contains(MapFlags::FROM) && (plan.changes_presence || plan.flags.contains(MapFlags::ALWAYS)) {
             self.plan_copies(items, plan, |flags, role| {
                 let is_due = role.contains(Role::ENDED) || flags.contains(MapFlags::ALWAYS);

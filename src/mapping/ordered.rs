@@ -29,7 +29,7 @@ impl<V: Copy + Default> Node<V> {
     /// How many keys are at or below `key`.
     #[inline(always)]
     fn rank(&self, key: usize) -> usize {
-        let key = key.min(usize::MAX - 1);
+        debug_assert!(key < usize::MAX);
         let below = |at: usize| usize::from(self.keys[at] <= key);
         let quarter = 4 * (below(3) + below(7) + below(11));
         quarter + below(quarter) + below(quarter + 1) + below(quarter + 2) + below(15)
@@ -42,26 +42,25 @@ impl<V: Copy + Default> Node<V> {
 
     #[inline(always)]
     fn insert(&mut self, at: usize, key: usize, value: V) {
-        // Carrying each pair along keeps this a short loop; a call to memmove costs more.
+        // Stopping at the unused keys keeps this a short loop; a call to memmove costs more.
         let mut carried = (key, value);
         self.len += 1;
-        for slot in at..self.len as usize {
-            carried = self.replace(slot, carried);
+        for (key, value) in self.keys.iter_mut().zip(&mut self.values).skip(at) {
+            carried = (std::mem::replace(key, carried.0), std::mem::replace(value, carried.1));
+            if carried.0 == usize::MAX {
+                break;
+            }
         }
     }
 
     #[inline(always)]
-    fn remove(&mut self, at: usize) {
-        let mut carried = (usize::MAX, V::default());
-        for slot in (at..self.len as usize).rev() {
-            carried = self.replace(slot, carried);
-        }
+    fn remove(&mut self, mut at: usize) {
         self.len -= 1;
-    }
-
-    #[inline(always)]
-    fn replace(&mut self, at: usize, (key, value): (usize, V)) -> (usize, V) {
-        (std::mem::replace(&mut self.keys[at % WIDTH], key), std::mem::replace(&mut self.values[at % WIDTH], value))
+        while at < WIDTH - 1 && self.keys[at + 1] != usize::MAX {
+            (self.keys[at], self.values[at]) = (self.keys[at + 1], self.values[at + 1]);
+            at += 1;
+        }
+        self.keys[at % WIDTH] = usize::MAX;
     }
 
     /// Inserts into a full node, moving the pairs from `cut` on to a new right sibling.
@@ -138,12 +137,17 @@ impl<V: Copy + Default> OrderedMap<V> {
 
     #[inline(always)]
     fn leaf_index(&self, key: usize) -> usize {
-        (0..self.height).fold(self.root, |node, _| self.child_for(node, key).1) as usize
+        let (mut node, mut height) = (self.root, self.height);
+        while height > 0 {
+            (node, height) = (self.child_for(node, key).1, height - 1);
+        }
+        node as usize
     }
 
     /// Where `key` falls among the pairs. The answer holds until the map changes.
     #[inline(always)]
     pub fn seek(&self, key: usize) -> Position {
+        let key = key.min(usize::MAX - 1);
         let leaf = self.leaf_index(key);
         Position { leaf, rank: self.leaves.nodes.get(leaf).map_or(0, |leaf| leaf.rank(key)) }
     }
@@ -257,6 +261,21 @@ impl<V: Copy + Default> OrderedMap<V> {
         }
     }
 
+    pub fn remove_range(&mut self, keys: std::ops::Range<usize>) {
+        // From the top, so that the pairs of a leaf need not move down.
+        while let Some((key, _)) = self.at_or_below(keys.end - 1).filter(|last| last.0 >= keys.start) {
+            let Position { leaf, mut rank } = self.seek(key);
+            let leaf = &mut self.leaves.nodes[leaf];
+            while rank > 0 && leaf.keys[rank - 1] >= keys.start {
+                rank -= 1;
+                leaf.remove(rank);
+            }
+            if leaf.len == 0 && self.height > 0 {
+                self.prune(key);
+            }
+        }
+    }
+
     /// Takes out the empty leaf on the way to `key`, and any root left with one child.
     fn prune(&mut self, key: usize) {
         self.prune_under(self.root, self.height, key);
@@ -325,6 +344,10 @@ mod tests {
                     map.insert(key, step);
                     model.insert(key, step);
                 }
+            }
+            if step % 501 == 0 {
+                map.remove_range(key..key + 100);
+                model.retain(|kept, _| !(key..key + 100).contains(kept));
             }
             let probe = if step % 97 == 0 { usize::MAX - 1 } else { below(6100) };
             let pair = |(&key, &value): (&usize, &usize)| (key, value);

@@ -21,6 +21,8 @@ bitflags::bitflags! {
         /// Kept from ending until `settle`, because bytes move to or from it.
         const PINNED = 16;
         const COPIED_WHOLE = 32;
+        /// It ends, and has attached pointers.
+        const HAS_POINTERS = 64;
     }
 }
 
@@ -49,6 +51,12 @@ impl Touched {
         self.role.contains(Role::ENDED)
     }
 
+    /// Whether these bytes lie in a mapping that the construct creates.
+    #[inline]
+    pub(super) fn is_own_and_holds(&self, begin: HostAddr, len: usize) -> bool {
+        self.is_created() && self.host <= begin && len <= self.len && begin - self.host <= self.len - len
+    }
+
     /// The device's counterpart of `host`, which may lie outside the mapping.
     #[inline]
     pub fn translate(&self, host: HostAddr) -> DeviceAddr {
@@ -64,6 +72,12 @@ pub struct Copy {
     pub item: u32,
     pub(super) touched: u32,
     pub(super) pointers: Range<u32>,
+}
+
+impl Copy {
+    pub fn has_pointers(&self) -> bool {
+        !self.pointers.is_empty()
+    }
 }
 
 /// An attachment to carry out, after all copies.
@@ -99,7 +113,7 @@ pub struct Plan {
     /// Those of all items that the table has a say in.
     pub(super) flags: MapFlags,
     /// The attachments whose pointers are present: the index of each, and its places in `touched`.
-    pub(super) links: Vec<(usize, u32, u32)>,
+    pub(super) links: Vec<(u32, u32, u32)>,
     /// The shards that a `target` region locks to leave.
     pub(super) entered: ShardSet,
     pub(super) changes_presence: bool,

@@ -35,6 +35,11 @@ pub fn is_in_one_granule(begin: HostAddr, len: usize) -> bool {
     len <= (1 << GRANULE_BITS) - begin.0 % (1 << GRANULE_BITS)
 }
 
+#[inline(always)]
+pub fn are_in_one_granule(first: HostAddr, second: HostAddr, third: HostAddr) -> bool {
+    ((first.0 ^ second.0) | (second.0 ^ third.0)) >> GRANULE_BITS == 0
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ShardSet(pub u64);
 
@@ -102,7 +107,6 @@ pub struct EntryId(u32);
 impl EntryId {
     #[inline(always)]
     pub fn new(shard: usize, slot: usize) -> Self {
-        assert!(slot < 1 << (u32::BITS - SHARD_BITS), "more than 67 million mappings in one shard");
         Self((slot << SHARD_BITS | shard) as u32)
     }
 
@@ -143,6 +147,8 @@ bitflags::bitflags! {
         const EXPOSED = 8;
         /// A pointer has been attached to it.
         const POINTEE = 16;
+        /// It or its base reaches into another granule.
+        const WIDE = 32;
     }
 }
 
@@ -173,6 +179,12 @@ impl Entry {
     pub fn new(begin: HostAddr, len: usize, base: HostAddr, name: Name, state: State) -> Self {
         let (block, traits) = (Block::foreign(DeviceAddr::NULL), Traits::empty());
         Self { begin, len, base, name, block, references: 0, holds: 0, scratch: 0, pins: 0, state, traits }
+    }
+
+    #[inline(always)]
+    pub fn add_reference(&mut self, is_hold: bool) {
+        let count = if is_hold { &mut self.holds } else { &mut self.references };
+        *count = count.saturating_add(1);
     }
 
     #[inline(always)]
@@ -216,20 +228,25 @@ pub struct Shard {
     pub issued: Vec<(HostAddr, HostAddr)>,
     pub live: u32,
     pub far_bases: u32,
-    /// A construct sleeps until something here is settled.
-    pub has_waiters: bool,
+    pub has_had_entries: bool,
 }
 
 impl Shard {
     #[inline(always)]
     pub fn add(&mut self, entry: Entry) -> usize {
         self.live += 1;
-        match (self.vacant as usize).checked_sub(1) {
-            Some(slot) => {
-                self.vacant = std::mem::replace(&mut self.entries[slot], entry).scratch;
+        let slot = (self.vacant as usize).wrapping_sub(1);
+        match self.entries.get_mut(slot) {
+            Some(vacant) => {
+                self.vacant = vacant.scratch;
+                *vacant = entry;
                 slot
             }
             None => {
+                assert!(
+                    self.entries.len() < 1 << (u32::BITS - SHARD_BITS),
+                    "more than 67 million mappings in one shard"
+                );
                 self.entries.push(entry);
                 self.entries.len() - 1
             }
@@ -237,21 +254,12 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub fn vacate(&mut self, slot: usize) {
+    pub fn vacate(&mut self, slot: usize) -> &Entry {
         self.live -= 1;
         let entry = &mut self.entries[slot];
         entry.state = State::Vacant;
         entry.scratch = std::mem::replace(&mut self.vacant, slot as u32 + 1);
-        if entry.traits.contains(Traits::HAS_POINTERS) {
-            self.remove_pointers(slot);
-        }
-    }
-
-    fn remove_pointers(&mut self, slot: usize) {
-        let Entry { begin, len, .. } = self.entries[slot];
-        while let Some((pointer, _)) = { self.pointers_in(begin, len).next() } {
-            self.pointers.remove(pointer.0);
-        }
+        entry
     }
 
     /// The attached pointers that start in `len` bytes at `begin`.

@@ -1,5 +1,6 @@
 //! What every construct does with the table: finding its items, planning copies, and settling.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::POINTER_BYTES;
@@ -7,7 +8,7 @@ use super::plan::{ABSENT, Copy, Plan, Role, Touched};
 use super::request::{Manner, Request};
 use super::shard::{EntryId, ShardSet, State, Traits, shard_of};
 use super::table::{Locked, Lookup, Table};
-use crate::address::HostAddr;
+use crate::address::{DeviceAddr, HostAddr};
 use crate::clause::{Item, MapFlags};
 use crate::event::Mapping;
 
@@ -90,7 +91,7 @@ impl Locked<'_> {
     /// The refusal stands only if the mapping is there to stay; another thread may be ending it.
     #[cold]
     pub(super) fn refuse_overlap(&mut self, id: EntryId, item: &Item, plan: &mut Plan) -> Box<Refusal> {
-        self.touch(id, (item.begin, item.len), plan, ABSENT, MapFlags::empty(), Role::empty());
+        self.note(id, (item.begin, item.len), plan);
         Box::new(Refusal::Overlap(*item, self.entry(id).mapping()))
     }
 
@@ -100,9 +101,15 @@ impl Locked<'_> {
         self.touch(id, (item.begin, item.len), plan, index as u32, item.flags, Role::COUNTED)
     }
 
+    /// Notes an entry that the construct uses without counting.
+    #[inline(never)]
+    pub(super) fn note(&mut self, id: EntryId, used: (HostAddr, usize), plan: &mut Plan) -> u32 {
+        self.touch(id, used, plan, ABSENT, MapFlags::empty(), Role::empty())
+    }
+
     /// The entry's place in `plan.touched`, where it is added if it is not yet there.
     #[inline(always)]
-    pub(super) fn touch(
+    fn touch(
         &mut self,
         id: EntryId,
         used: (HostAddr, usize),
@@ -155,36 +162,52 @@ impl Locked<'_> {
     /// Plans a copy for each item that `wanted` picks by its flags and its mapping's role.
     #[inline(always)]
     pub(super) fn plan_copies(&mut self, items: &[Item], plan: &mut Plan, wanted: impl Fn(MapFlags, Role) -> bool) {
-        for (index, item) in items.iter().enumerate() {
-            let home = plan.homes[index];
+        for ((index, item), &home) in items.iter().enumerate().zip(&plan.homes) {
             let Some(touched) = plan.touched.get_mut(home as usize) else { continue };
-            if item.len == 0 || touched.role.contains(Role::COPIED_WHOLE) || !wanted(item.flags, touched.role) {
+            if !wanted(item.flags, touched.role) || item.len == 0 || touched.role.contains(Role::COPIED_WHOLE) {
                 continue;
             }
-            let host = item.begin.max(touched.host);
-            let len = item.end().min(touched.host + touched.len) - host;
-            let shard = self.shard_mut(touched.id.shard());
-            let entry = &mut shard.entries[touched.id.slot()];
-            if len == touched.len && !item.flags.contains(MapFlags::STRIDED) {
+            let mut copy =
+                Copy { host: touched.host, len: touched.len, item: index as u32, touched: home, pointers: 0..0 };
+            if (item.begin, item.len) != (copy.host, copy.len) {
+                copy.host = item.begin.max(touched.host);
+                copy.len = item.end().min(touched.host + touched.len) - copy.host;
+            }
+            if copy.len == touched.len && !item.flags.contains(MapFlags::STRIDED) {
                 touched.role |= Role::COPIED_WHOLE;
             }
-            if !touched.role.intersects(Role::OWNED | Role::PINNED) {
-                touched.role |= Role::PINNED;
-                entry.pins += 1;
+            if touched.role & (Role::OWNED | Role::HAS_POINTERS) != Role::OWNED {
                 plan.unsettled |= ShardSet::one(touched.id.shard());
+                copy.pointers = self.prepare_copy(touched, (copy.host, copy.len), &mut plan.pointers, plan.issued);
             }
-            let first = plan.pointers.len() as u32;
-            if entry.traits.contains(Traits::HAS_POINTERS) {
-                // A pointer may straddle the start of the copy.
-                let reach = (host - touched.host).min(POINTER_BYTES - 1);
-                plan.pointers.extend(shard.pointers_in(HostAddr(host.0 - reach), len + reach));
-            }
-            if plan.issued && touched.role.contains(Role::PINNED) {
-                shard.issued.push((host, host + len));
-            }
-            let pointers = first..plan.pointers.len() as u32;
-            plan.copies.push(Copy { host, len, item: index as u32, touched: home, pointers });
+            plan.copies.push(copy);
         }
+    }
+
+    /// Pins a mapping that the construct does not own, and lists the pointers among these bytes.
+    #[inline]
+    fn prepare_copy(
+        &mut self,
+        touched: &mut Touched,
+        (host, len): (HostAddr, usize),
+        pointers: &mut Vec<(HostAddr, DeviceAddr)>,
+        is_issued: bool,
+    ) -> Range<u32> {
+        let shard = self.shard_mut(touched.id.shard());
+        let (entry, first) = (&mut shard.entries[touched.id.slot()], pointers.len() as u32);
+        if !touched.role.intersects(Role::OWNED | Role::PINNED) {
+            touched.role |= Role::PINNED;
+            entry.pins += 1;
+        }
+        if entry.traits.contains(Traits::HAS_POINTERS) {
+            // A pointer may straddle the start of the copy.
+            let reach = (host - touched.host).min(POINTER_BYTES - 1);
+            pointers.extend(shard.pointers_in(HostAddr(host.0 - reach), len + reach));
+        }
+        if is_issued && touched.role.contains(Role::PINNED) {
+            shard.issued.push((host, host + len));
+        }
+        first..pointers.len() as u32
     }
 
     /// The last step of deciding.
@@ -235,7 +258,9 @@ impl Locked<'_> {
             touched.role.remove(Role::OWNED | Role::PINNED | Role::COPIED_WHOLE);
         }
         plan.unsettled = ShardSet::default();
-        self.wake_waiters();
+        if self.table.has_waiters.load(Relaxed) {
+            self.table.wake_all();
+        }
     }
 
     fn record_pointers_and_arrivals(&mut self, plan: &mut Plan) {
@@ -260,8 +285,8 @@ impl Locked<'_> {
 impl Table {
     /// `target update`: plans a copy of each present item that has `TO` or `FROM`.
     pub fn update(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Result<(), Box<Refusal>> {
-        let mut locked = Locked::new(self);
-        locked.survey(first_shards(&request.items), |locked| locked.find_items(&request.items, plan, manner))?;
+        let mut locked = self.lock(first_shards(&request.items));
+        locked.survey(|locked| locked.find_items(&request.items, plan, manner))?;
         plan.issued = manner.issued;
         locked.plan_copies(&request.items, plan, |flags, _| flags.intersects(MapFlags::TO | MapFlags::FROM));
         locked.conclude(plan);
@@ -286,8 +311,7 @@ impl Table {
     }
 
     fn lock_and_settle(&self, plan: &mut Plan) {
-        let mut locked = Locked::new(self);
-        locked.acquire(plan.unsettled);
+        let mut locked = self.lock(plan.unsettled);
         locked.settle(plan);
     }
 }

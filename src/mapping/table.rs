@@ -2,16 +2,15 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use arrayvec::ArrayVec;
-use crossbeam_utils::CachePadded;
-
 use super::ordered::Position;
-use super::shard::{Entry, EntryId, SHARDS, Shard, ShardSet, Span, State, Traits, is_in_one_granule, shard_of};
+use super::shard::{
+    Entry, EntryId, Shard, ShardSet, Span, State, Traits, are_in_one_granule, is_in_one_granule, shard_of,
+};
 use crate::address::HostAddr;
-use crate::sync::{self, AtomicBool, AtomicU64, BriefGuard, BriefLock, Condvar, Mutex};
+use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Holding, LockSet, Mutex};
 
 pub struct Table {
-    shards: Box<[CachePadded<BriefLock<Shard>>; SHARDS]>,
+    shards: LockSet<Shard>,
     /// The shards that have ever listed a span. The others need no lock to say "absent".
     used: AtomicU64,
     /// The shards that hold an entry with a far base. Each changes its bit under its own lock.
@@ -21,6 +20,8 @@ pub struct Table {
     /// How many issued transfers are moving data that kernels can reach without naming it.
     pub(super) moving_reachable: AtomicU64,
     contended: AtomicBool,
+    /// Set under the lock of the shard that is waited for, and so seen by whoever settles there.
+    pub(super) has_waiters: AtomicBool,
     /// Counts the times that waiters were woken. Taken after shard locks.
     wakings: Mutex<u64>,
     woken: Condvar,
@@ -29,11 +30,12 @@ pub struct Table {
 impl Default for Table {
     fn default() -> Self {
         Self {
-            shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
+            shards: LockSet::default(),
             used: AtomicU64::new(0),
             far_bases: AtomicU64::new(0),
             exposed: AtomicU64::new(0),
             moving_reachable: AtomicU64::new(0),
+            has_waiters: AtomicBool::new(false),
             contended: AtomicBool::new(false),
             wakings: Mutex::new(0),
             woken: Condvar::new(),
@@ -71,7 +73,9 @@ impl Table {
 
     #[cold]
     pub(super) fn wake_all(&self) {
-        *sync::lock(&self.wakings) += 1;
+        let mut wakings = sync::lock(&self.wakings);
+        self.has_waiters.store(false, Relaxed);
+        *wakings += 1;
         self.woken.notify_all();
     }
 
@@ -82,8 +86,12 @@ impl Table {
 
     /// Holds every lock, across a `fork`.
     pub fn freeze(&self) -> impl Sized {
-        let shards: Vec<_> = self.shards.iter().map(|shard| sync::lock_briefly(shard)).collect();
-        (shards, sync::lock(&self.wakings))
+        (self.shards.lock(ShardSet::ALL.0), sync::lock(&self.wakings))
+    }
+
+    #[inline(always)]
+    pub(super) fn lock(&self, shards: ShardSet) -> Locked<'_> {
+        Locked { table: self, shards: self.shards.lock(shards.0), missing: ShardSet::default(), is_obstructed: false }
     }
 }
 
@@ -100,42 +108,23 @@ pub enum Lookup {
 /// The shards that a thread holds.
 pub struct Locked<'a> {
     pub table: &'a Table,
-    guards: ArrayVec<BriefGuard<'a, Shard>, SHARDS>,
-    /// For each held shard, its place in `guards`.
-    places: [u8; SHARDS],
-    held: ShardSet,
-    far_bases: ShardSet,
+    shards: Holding<'a, Shard>,
     /// What the survey so far would have needed as well.
     missing: ShardSet,
-    /// A shard in which the survey met something in transit.
-    obstructed: Option<usize>,
+    /// The survey met something in transit.
+    is_obstructed: bool,
 }
 
-impl<'a> Locked<'a> {
-    /// Holds nothing yet. It is large, so it is made in place and filled through a reference.
+impl Locked<'_> {
     #[inline(always)]
-    pub fn new(table: &'a Table) -> Self {
-        let none = ShardSet::default();
-        let guards = ArrayVec::new();
-        Self { table, guards, places: [u8::MAX; SHARDS], held: none, far_bases: none, missing: none, obstructed: None }
-    }
-
-    #[inline(always)]
-    pub fn acquire(&mut self, shards: ShardSet) {
-        debug_assert!(self.guards.is_empty(), "shards are locked together, in rising order");
-        for shard in shards.iter() {
-            self.places[shard] = self.guards.len() as u8;
-            self.guards.push(sync::lock_briefly(&self.table.shards[shard]));
-        }
-        self.held = shards;
-        self.far_bases = ShardSet(self.table.far_bases.load(Relaxed));
+    pub fn held(&self) -> ShardSet {
+        ShardSet(self.shards.mask())
     }
 
     /// Repeats `survey`, which changes no entry, until it has had every shard it needs and has met
     /// nothing in transit. Its result then holds for as long as the locks do.
     #[inline(always)]
-    pub fn survey<R>(&mut self, shards: ShardSet, mut survey: impl FnMut(&mut Self) -> R) -> R {
-        self.acquire(shards);
+    pub fn survey<R>(&mut self, mut survey: impl FnMut(&mut Self) -> R) -> R {
         loop {
             let result = survey(self);
             if self.is_unhindered() {
@@ -147,30 +136,30 @@ impl<'a> Locked<'a> {
 
     #[inline(always)]
     pub fn is_unhindered(&self) -> bool {
-        self.missing.is_empty() && self.obstructed.is_none()
+        self.missing.is_empty() && !self.is_obstructed
     }
 
     /// Lets go, waits if something was in transit, and locks again with the shards that were missing.
     #[cold]
     pub fn try_again(&mut self) {
-        let (table, shards) = (self.table, self.held | std::mem::take(&mut self.missing));
-        if let Some(shard) = self.obstructed.take() {
-            self.shard_mut(shard).has_waiters = true;
+        let (table, shards) = (self.table, self.held() | std::mem::take(&mut self.missing));
+        if std::mem::take(&mut self.is_obstructed) {
             let mut wakings = sync::lock(&table.wakings);
-            self.guards.clear();
+            table.has_waiters.store(true, Relaxed);
+            self.shards.release();
             let seen = *wakings;
             while *wakings == seen {
                 wakings = sync::wait(&table.woken, wakings);
             }
         }
-        self.guards.clear();
-        self.acquire(shards);
+        self.shards.release();
+        self.shards = table.shards.lock(shards.0);
     }
 
     /// Whether `shards` are all held. If not, the survey is repeated with them.
     #[inline(always)]
     pub fn need(&mut self, shards: ShardSet) -> bool {
-        let missing = shards.without(self.held);
+        let missing = shards.without(self.held());
         if !missing.is_empty() {
             self.missing |= missing;
         }
@@ -179,33 +168,26 @@ impl<'a> Locked<'a> {
 
     #[inline(always)]
     pub fn holds(&self, shards: ShardSet) -> bool {
-        shards.without(self.held).is_empty()
+        shards.without(self.held()).is_empty()
     }
 
-    /// Repeats the survey once this entry's shard has settled something.
+    /// Repeats the survey once something has been settled.
     #[cold]
     pub fn wait_for(&mut self, id: EntryId) {
         if self.entry(id).state == State::Exclusive {
             self.table.contended.store(true, Relaxed);
         }
-        self.obstructed = Some(id.shard());
-    }
-
-    #[inline(always)]
-    pub fn wake_waiters(&mut self) {
-        if self.guards.iter_mut().fold(false, |any, shard| any | std::mem::take(&mut shard.has_waiters)) {
-            self.table.wake_all();
-        }
+        self.is_obstructed = true;
     }
 
     #[inline(always)]
     pub fn shard(&self, shard: usize) -> &Shard {
-        &self.guards[self.places[shard] as usize]
+        self.shards.get(shard)
     }
 
     #[inline(always)]
     pub fn shard_mut(&mut self, shard: usize) -> &mut Shard {
-        &mut self.guards[self.places[shard] as usize]
+        self.shards.get_mut(shard)
     }
 
     #[inline(always)]
@@ -268,7 +250,7 @@ impl<'a> Locked<'a> {
     /// The entry that a bare pointer leads to: the one that holds it, or else the nearest above it
     /// whose base is at or below it.
     pub fn find_pointee(&mut self, pointer: HostAddr) -> Option<EntryId> {
-        let shards = ShardSet::one(shard_of(pointer)) | self.far_bases;
+        let shards = ShardSet::one(shard_of(pointer)) | ShardSet(self.table.far_bases.load(Relaxed));
         let holder = self.find_holder(pointer, 0);
         if holder.is_some() || pointer.is_null() || !self.need(shards) {
             return holder;
@@ -283,32 +265,41 @@ impl<'a> Locked<'a> {
     pub fn insert(&mut self, position: Position, entry: Entry) -> EntryId {
         let (home, begin, end) = (shard_of(entry.begin), entry.begin, entry.begin + entry.len);
         let shard = self.shard_mut(home);
-        let id = EntryId::new(home, shard.add(entry));
+        let (id, is_first) =
+            (EntryId::new(home, shard.add(entry)), !std::mem::replace(&mut shard.has_had_entries, true));
         shard.spans.insert_at(position, begin.0, Span { end, id });
-        let shards = ShardSet::covering(begin, entry.len);
-        for other in shards.without(ShardSet::one(home)).iter() {
-            self.shard_mut(other).spans.insert(begin.0, Span { end, id });
+        // Its base and its last byte are in its own granule, nearly always.
+        if is_first || !are_in_one_granule(entry.base, begin, end) {
+            self.add_traces(id);
+        }
+        id
+    }
+
+    /// Adds what stands for the entry outside its own shard.
+    fn add_traces(&mut self, id: EntryId) {
+        let entry @ Entry { begin, len, .. } = *self.entry(id);
+        let shards = ShardSet::covering(begin, len);
+        self.entry_mut(id).traits.set(Traits::WIDE, entry.has_far_base() || !is_in_one_granule(begin, len));
+        for other in shards.without(ShardSet::one(id.shard())).iter() {
+            self.shard_mut(other).spans.insert(begin.0, Span { end: begin + len, id });
         }
         if !shards.without(self.table.used_shards()).is_empty() {
             self.table.used.fetch_or(shards.0, Relaxed);
         }
         if entry.has_far_base() {
-            self.count_far_base(home, 1);
+            self.count_far_base(id.shard(), 1);
         }
-        id
     }
 
     /// The shards that cover the entry are held.
     #[inline(always)]
     pub fn remove(&mut self, id: EntryId) {
-        let entry = self.entry(id);
-        let begin = entry.begin;
-        if entry.has_far_base() || !is_in_one_granule(begin, entry.len) || entry.traits.contains(Traits::EXPOSED) {
+        let shard = self.shard_mut(id.shard());
+        let Entry { begin, traits, .. } = *shard.vacate(id.slot());
+        shard.spans.remove(begin.0);
+        if traits.intersects(Traits::WIDE | Traits::EXPOSED | Traits::HAS_POINTERS) {
             self.remove_traces(id);
         }
-        let shard = self.shard_mut(id.shard());
-        shard.spans.remove(begin.0);
-        shard.vacate(id.slot());
     }
 
     /// Notes that the program has been given the entry's device address.
@@ -319,9 +310,12 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// Removes what stands for the entry outside its own shard.
+    /// Removes all else that stood for an entry which has just been vacated.
     fn remove_traces(&mut self, id: EntryId) {
         let entry @ Entry { begin, len, .. } = *self.entry(id);
+        if entry.traits.contains(Traits::HAS_POINTERS) {
+            self.shard_mut(id.shard()).pointers.remove_range(begin.0..(begin + len).0);
+        }
         if entry.traits.contains(Traits::EXPOSED) {
             self.table.exposed.fetch_sub(1, Relaxed);
         }
@@ -338,9 +332,7 @@ impl<'a> Locked<'a> {
         let had_any = *count != 0;
         *count = count.wrapping_add_signed(change);
         if had_any != (*count != 0) {
-            let bit = ShardSet::one(shard);
-            self.table.far_bases.fetch_xor(bit.0, Relaxed);
-            self.far_bases |= bit;
+            self.table.far_bases.fetch_xor(ShardSet::one(shard).0, Relaxed);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A few small blocks that one thread can take and give back without a lock.
 
 use super::class::{self, SizeClass};
+use super::{Block, Layout};
 use crate::address::DeviceAddr;
 
 /// With this and the batch size, a cache holds about 1 MiB at the very most.
@@ -34,8 +35,15 @@ impl Cache {
         (4096 / class.bytes()).clamp(1, 64)
     }
 
+    /// A block for `layout`, if one is at hand.
     #[inline(always)]
-    pub(super) fn pop(&mut self, class: SizeClass) -> Option<DeviceAddr> {
+    pub fn take(&mut self, layout: Layout) -> Option<Block> {
+        let class = layout.class()?;
+        Some(Block::in_slab(self.pop(class)?, layout, class))
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, class: SizeClass) -> Option<DeviceAddr> {
         let start = self.free[class.index()].pop()?;
         self.bytes -= class.bytes();
         Some(start)
@@ -56,9 +64,8 @@ impl Cache {
     /// Fills an empty class. Blocks come out again in the order given.
     pub(super) fn refill(&mut self, class: SizeClass, blocks: impl Iterator<Item = DeviceAddr>) {
         let free = &mut self.free[class.index()];
-        if class.bytes() <= LARGEST {
-            free.reserve_exact((2 * Self::batch(class)).max(4));
-        }
+        // This is also what lets `push` succeed: a class that is not to be cached never has room.
+        free.reserve_exact((2 * Self::batch(class)).max(4));
         free.extend(blocks);
         free.reverse();
         self.bytes += free.len() * class.bytes();

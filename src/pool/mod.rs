@@ -47,6 +47,13 @@ impl Layout {
         ((start + (self.align - 1)) & !(self.align - 1)) + self.offset
     }
 
+    /// A class's blocks are aligned as well as its size is, so rounding the size up aligns them.
+    #[inline(always)]
+    fn class(self) -> Option<SizeClass> {
+        let last = self.offset.saturating_add(self.len).wrapping_sub(1) | (self.align - 1);
+        (last < class::LARGEST && self.align <= class::BEST_ALIGNMENT).then(|| SizeClass::holding(last + 1))
+    }
+
     fn fits(self, start: DeviceAddr, bytes: usize) -> bool {
         self.place(start.0) - start.0 + self.len <= bytes
     }
@@ -83,6 +90,11 @@ impl Block {
     fn new(start: DeviceAddr, layout: Layout, origin: Origin) -> Self {
         let address = DeviceAddr(layout.place(start.0));
         Self { address, lead: (address - start) as u32, origin }
+    }
+
+    #[inline(always)]
+    fn in_slab(start: DeviceAddr, layout: Layout, class: SizeClass) -> Self {
+        Self { address: start + layout.offset, lead: layout.offset as u32, origin: Origin::Slab(class) }
     }
 
     #[inline]
@@ -146,17 +158,13 @@ impl Pool {
     /// On `OutOfMemory` the caller empties its caches, calls `trim` and tries once more.
     #[inline(always)]
     pub fn allocate(&self, layout: Layout, cache: &mut Cache, source: &dyn Source) -> Result<Block, DeviceError> {
-        // A class's blocks are aligned as well as its size is, so rounding the size up aligns them.
-        let bytes = Layout { offset: 0, ..layout }.place((layout.offset + layout.len.min(LARGEST_REQUEST)).max(1));
-        if bytes > self.largest_in_slab || layout.align > class::BEST_ALIGNMENT {
-            return self.allocate_large(layout, cache, source);
+        if let Some(block) = cache.take(layout) {
+            return Ok(block);
         }
-        let class = SizeClass::holding(bytes);
-        let start = match cache.pop(class) {
-            Some(start) => start,
-            None => self.take_from_slabs(class, cache, source)?,
-        };
-        Ok(Block { address: start + layout.offset, lead: layout.offset as u32, origin: Origin::Slab(class) })
+        match layout.class().filter(|class| class.bytes() <= self.largest_in_slab) {
+            Some(class) => Ok(Block::in_slab(self.take_from_slabs(class, cache, source)?, layout, class)),
+            None => self.allocate_large(layout, cache, source),
+        }
     }
 
     fn take_from_slabs(
@@ -165,11 +173,13 @@ impl Pool {
         cache: &mut Cache,
         source: &dyn Source,
     ) -> Result<DeviceAddr, DeviceError> {
-        let spares = if class.bytes() <= self.largest_cached { Cache::batch(class) - 1 } else { 0 };
+        let is_cached = class.bytes() <= self.largest_cached;
         let mut state = sync::lock(&self.state);
         loop {
             if let Some(start) = state.slabs.take(class) {
-                cache.refill(class, std::iter::from_fn(|| state.slabs.take(class)).take(spares));
+                if is_cached {
+                    cache.refill(class, std::iter::from_fn(|| state.slabs.take(class)).take(Cache::batch(class) - 1));
+                }
                 return Ok(start);
             }
             drop(state);
@@ -227,7 +237,7 @@ impl Pool {
     #[inline(always)]
     pub fn release(&self, block: Block, cache: &mut Cache, source: &dyn Source) -> Result<(), DeviceError> {
         match block.origin {
-            Origin::Slab(class) if class.bytes() <= self.largest_cached && cache.push(class, block.start()) => Ok(()),
+            Origin::Slab(class) if cache.push(class, block.start()) => Ok(()),
             _ => self.release_under_lock(block, cache, source),
         }
     }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::loading::ReadyKernel;
 use crate::address::{DeviceAddr, HostAddr};
@@ -21,7 +22,6 @@ use crate::error::DeviceError;
 use crate::event::Stats;
 use crate::mapping::{Plan, Request};
 use crate::pool::{Block, Cache};
-use crate::sync::{BriefGuard, BriefLock};
 
 /// Threads beyond this many share lists of lanes.
 const LISTS: usize = 64;
@@ -84,11 +84,11 @@ impl Lane {
     }
 }
 
-pub type HeldLane<'a> = BriefGuard<'a, Lane>;
+pub type HeldLane<'a> = SpinMutexGuard<'a, Lane>;
 
 #[repr(align(128))]
 struct Link {
-    lane: BriefLock<Lane>,
+    lane: SpinMutex<Lane>,
     /// The lane's own, to be read while it is in use.
     counters: Arc<CachePadded<Counters>>,
     next: OnceBox<Link>,
@@ -160,7 +160,7 @@ impl Lanes {
                 kernel_of_region,
                 generation,
             };
-            let mut link = Box::new(Link { lane: BriefLock::new(lane), counters, next: OnceBox::new() });
+            let mut link = Box::new(Link { lane: SpinMutex::new(lane), counters, next: OnceBox::new() });
             while let Err(refused) = links(list).last().map_or(list, |last| &last.next).set(link) {
                 link = refused;
             }

@@ -51,6 +51,10 @@ struct Global<'a> {
 impl Runtime {
     pub fn register(&self, registration: Registration) {
         self.registry.register(registration);
+        if self.config().start_early {
+            // The driver's exit handler then comes before the program's own, and so runs after them.
+            self.devices();
+        }
     }
 
     pub fn require(&self, requirements: Requirements) {

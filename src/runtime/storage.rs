@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Fault;
+use super::lane::{Lane, Work};
 use super::session::{Result, Session};
 use crate::address::HostAddr;
 use crate::clause::Item;
@@ -22,12 +23,10 @@ const GPU_ALIGNMENT: usize = 256;
 /// be, and is kept up to a cache line. Above a page, it must also divide the size.
 #[inline(always)]
 fn layout_of(item: &Item) -> Layout {
-    let by_size = match item.len {
-        ..128 => 64,
-        128..4096 => 1 << item.len.ilog2(),
-        _ => 1 << item.len.trailing_zeros().clamp(12, 16),
-    };
-    let align = 1 << (item.base.0 | by_size).trailing_zeros();
+    let by_size =
+        if item.len < 4096 { 1 << (item.len | 64).ilog2() } else { 1 << item.len.trailing_zeros().clamp(12, 16) };
+    let low_bits = item.base.0 | by_size;
+    let align = low_bits & low_bits.wrapping_neg();
     Layout { len: item.len, align, offset: item.begin.0 & (align - 1) }
 }
 
@@ -60,21 +59,35 @@ impl Session {
         if self.is_observed {
             self.for_each_owner(Self::provide_observed)
         } else if self.device.is_cpu {
-            self.for_each_owner(|session, owner, item| {
-                let block = session.allocate(layout_of(item), Some(item.name))?;
-                session.assign(owner, block);
-                Ok(())
-            })
+            self.provide_cached()
         } else {
             self.provide_packed()
         }
     }
 
-    #[inline(always)]
+    /// A warm launch finds all that it needs in its lane's cache.
+    fn provide_cached(&mut self) -> Result<()> {
+        let Lane { work: Work { request, plan, .. }, cache, .. } = &mut *self.lane;
+        let mut is_all = request.privates.is_empty();
+        for touched in plan.touched.iter_mut().filter(|touched| touched.is_created()) {
+            match cache.take(layout_of(&request.items[touched.item as usize])) {
+                Some(block) => touched.block = block,
+                None => is_all = false,
+            }
+        }
+        if is_all {
+            return Ok(());
+        }
+        self.for_each_owner(|session, owner, item| {
+            session.allocate(layout_of(item), Some(item.name)).map(|block| session.assign(owner, block))
+        })
+    }
+
+    /// Visits those that have no storage yet.
     fn for_each_owner(&mut self, mut provide: impl FnMut(&mut Self, Owner, &Item) -> Result<()>) -> Result<()> {
         for place in 0..self.lane.work.plan.touched.len() {
             let work = &self.lane.work;
-            if work.plan.touched[place].is_created() {
+            if work.plan.touched[place].is_created() && work.plan.touched[place].block.address.is_null() {
                 let item = work.request.items[work.plan.touched[place].item as usize];
                 provide(self, Owner::Mapping(place), &item)?;
             }

@@ -77,12 +77,29 @@ impl Mover<'_> {
     /// Makes one of the plan's copies. Attached pointers keep their value on both sides.
     #[inline(always)]
     fn copy(&mut self, work: &Work, copy: &Copy, direction: Direction) -> Result<()> {
-        let item = &work.request.items[copy.item as usize];
         let transfer = Transfer { host: copy.host, device: work.plan.device_address(copy), len: copy.len };
+        let result = if self.watch.is_none() && !copy.has_pointers() && work.request.strided.is_empty() {
+            self.count(direction, copy.len);
+            if direction == Direction::ToDevice { self.queue.upload(transfer) } else { self.queue.download(transfer) }
+        } else {
+            self.copy_with_care(work, copy, transfer, direction)
+        };
+        result.map_err(|error| Box::new(Fault::Copy(work.request.items[copy.item as usize].name, error)))
+    }
+
+    #[inline(never)]
+    fn copy_with_care(
+        &mut self,
+        work: &Work,
+        copy: &Copy,
+        transfer: Transfer,
+        direction: Direction,
+    ) -> backend::Result<()> {
+        let item = &work.request.items[copy.item as usize];
         let Transfer { host, device, len } = transfer;
         let movement = Movement { direction, name: item.name, host, device, len, contiguous: true };
         let pointers = work.plan.pointers_in(copy);
-        let result = if item.flags.contains(MapFlags::STRIDED) {
+        if item.flags.contains(MapFlags::STRIDED) {
             let (_, shape) =
                 work.request.strided.iter().find(|(index, _)| *index == copy.item as usize).expect("it has a shape");
             self.copy_shape(movement, shape)
@@ -93,12 +110,9 @@ impl Mover<'_> {
                     .iter()
                     .try_for_each(|&(pointer, value)| queue.write(device + (pointer - host), &value.0.to_ne_bytes()))
             })
-        } else if pointers.is_empty() {
-            self.carry(movement, |queue| queue.download(transfer))
         } else {
             self.carry(movement, |queue| download_around(queue, transfer, pointers))
-        };
-        result.map_err(|error| Box::new(Fault::Copy(item.name, error)))
+        }
     }
 
     /// Moves `shape` between the host and the device, from the addresses in `movement` on.

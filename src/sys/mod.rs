@@ -1,6 +1,7 @@
 //! The few things we need from the process that safe Rust cannot say.
 
 mod host_memory;
+mod lock_set;
 mod process;
 mod symbol;
 
@@ -10,6 +11,7 @@ pub use host_memory::{
     allocate_host, copy_host, fill_host, free_host, host_string, program_bytes, read_host, read_host_word,
     write_host_word,
 };
+pub use lock_set::{Holding, LockSet};
 pub use process::{ExitHandler, LoadedObject, exit_at_once, flush_stdout, on_exit, spawn_service, stack_floor};
 pub use symbol::LibompSymbol;
 
