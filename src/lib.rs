@@ -26,3 +26,4 @@ pub mod source;
 pub mod sync;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod tickets;

@@ -53,7 +53,7 @@ fn fields(text: &str) -> Option<(&str, &str, u32)> {
     Some((parts.next()?, second, line))
 }
 
-fn is_fortran_file(text: &str) -> bool {
+pub fn is_fortran_file(text: &str) -> bool {
     const ENDINGS: [&str; 9] = ["f", "for", "ftn", "f77", "f90", "f95", "f03", "f08", "f18"];
     text.rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending)))
 }
@@ -102,7 +102,9 @@ impl Variable {
         let known = !expression.is_empty() && (line != 0 || expression != "unknown");
         // flang does not name an allocatable.
         let is_unnamed = file_first && expression == "unknown";
-        let expression = if is_unnamed { format!("the array declared at {file}:{line}") } else { expression.into() };
+        let short_file = file.rsplit('/').next().unwrap_or(file);
+        let expression =
+            if is_unnamed { format!("the array declared at {short_file}:{line}") } else { expression.into() };
         known.then(|| Self { expression, file: file.into(), line })
     }
 }

@@ -61,7 +61,7 @@ use address::{DeviceAddr, HostAddr};
 use clause::{Item, MapFlags};
 use error::DeviceError;
 use mapping::{AttachWhen, Attachment, Manner, Plan, Request, Scope, Table};
-use omptarget::{address, clause, error, event, shape, source};
+use omptarget::{address, clause, error, event, shape, source, sys, tickets};
 use pool::{Cache, Layout, Pool, Source};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use sync::{Mutex, lock};

@@ -7,7 +7,7 @@ use super::memory::{CheckedCopy, FAILED};
 use super::rect::{Array, Rect};
 use super::{Outcome, Routine, array, runtime};
 use crate::event::Construct;
-use crate::runtime::{Device, Pending};
+use crate::runtime::{Pending, Side};
 use crate::shape::Shape;
 
 /// An array of `omp_depend_t`.
@@ -29,26 +29,32 @@ impl Routine {
         Ok(list)
     }
 
-    /// With a `gpu`, one of its workers does the work, and the task's thread is free meanwhile.
+    /// With a GPU among the `sides`, one of its workers does the work, and the task's thread is free meanwhile.
     fn defer(
         &self,
-        gpu: Option<&'static Device>,
+        sides: [Side<'static>; 2],
         dependences: &[Dependence],
         work: impl FnOnce(&Self) -> Outcome<()> + Send + 'static,
     ) {
         let construct = Construct { asynchronous: true, ..self.0 };
+        let gpu = sides.into_iter().find_map(Side::gpu);
         let run = move || work(&Self(construct)).unwrap_or_else(|failure| runtime().abort(&failure));
-        let task = move || match gpu.and_then(|gpu| Some((gpu, AsyncSlot::of_running_task()?))) {
-            Some((gpu, slot)) => slot.fill(Pending::job(runtime(), gpu, construct, run)),
-            None => run(),
+        let task = move || {
+            sides.into_iter().for_each(Side::wait_for_issued_transfers);
+            match gpu.and_then(|gpu| Some((gpu, AsyncSlot::of_running_task()?))) {
+                Some((gpu, slot)) => slot.fill(Pending::job(runtime(), gpu, construct, run)),
+                None => run(),
+            }
         };
         libomp::spawn_target_task(gpu.map_or(-1, |gpu| gpu.number.0 as i32), dependences, Box::new(task));
     }
 
     /// An empty copy still makes a task, since later tasks may depend on it.
     fn defer_copy(&self, copy: Option<CheckedCopy>, dependences: &[Dependence]) -> Outcome<i32> {
-        let gpu = copy.as_ref().and_then(|copy| copy.to.side.gpu().or(copy.from.side.gpu()));
-        self.defer(gpu, dependences, move |routine| copy.map_or(Ok(()), |copy| copy.run(routine)));
+        let sides = copy.as_ref().map_or([Side::Host; 2], |copy| [copy.to.side, copy.from.side]);
+        self.defer(sides, dependences, move |routine| {
+            copy.map_or(Ok(()), |copy| runtime().copy(&routine.0, copy.to, copy.from, &copy.shape))
+        });
         Ok(0)
     }
 }
@@ -123,7 +129,7 @@ unsafe extern "C" fn omp_target_memset_async(
         let (to, dependences) =
             (routine.check_fill(address, len, device)?, unsafe { routine.dependences(count, objects) }?);
         let fill = move |routine: &Routine| to.map_or(Ok(()), |to| runtime().fill(&routine.0, to, value as u8, len));
-        routine.defer(to.and_then(|to| to.side.gpu()), &dependences, fill);
+        routine.defer([to.map_or(Side::Host, |to| to.side), Side::Host], &dependences, fill);
         Ok(address)
     })
 }

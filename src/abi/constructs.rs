@@ -125,8 +125,9 @@ unsafe fn launch_kernel(
         5 => Some(Convention::EnvironmentLast),
         _ => refuse_launch(&construct, format!("arguments of version {version}")),
     };
+    // Read in place, field by field: the program has only just stored them, and a wider load would stall.
     // SAFETY: from version 2 on, the details follow.
-    let details = if version == 1 { LaunchDetails::default() } else { unsafe { *arguments.add(1).cast() } };
+    let details = if version == 1 { &LaunchDetails::NONE } else { unsafe { &*arguments.add(1).cast() } };
     if details.flags & !KNOWN_LAUNCH_FLAGS != 0 {
         refuse_launch(&construct, format!("flags {:#x}", details.flags));
     }
@@ -218,6 +219,9 @@ macro_rules! data_entry_points {
             names: *const HostAddr,
             mappers: *const Option<Mapper>,
         ) {
+            // The last three were pushed one by one. Copying two with one load would stall until all
+            // the program's earlier stores have reached the cache.
+            let names = std::hint::black_box(names);
             let maps = MapArrays { bases, begins, sizes, types, names, mappers };
             // SAFETY: the caller's contract.
             unsafe { move_data(&construct(ConstructKind::$kind, location, $nowait), device, count, &maps) }

@@ -61,13 +61,16 @@ pub struct KernelArguments {
 }
 
 /// What follows from version 2 on.
-#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct LaunchDetails {
     pub flags: u64,
     pub teams: [u32; 3],
     pub threads: [u32; 3],
     pub dynamic_shared_bytes: u32,
+}
+
+impl LaunchDetails {
+    pub const NONE: Self = Self { flags: 0, teams: [0; 3], threads: [0; 3], dynamic_shared_bytes: 0 };
 }
 
 /// One dimension of a strided `target update`.

@@ -16,6 +16,7 @@ pub struct CheckedCopy {
 
 impl CheckedCopy {
     pub fn run(&self, routine: &Routine) -> Outcome<()> {
+        [self.to, self.from].into_iter().for_each(|end| end.side.wait_for_issued_transfers());
         runtime().copy(&routine.0, self.to, self.from, &self.shape)
     }
 }
@@ -119,6 +120,7 @@ extern "C" fn omp_target_memcpy(
 extern "C" fn omp_target_memset(address: usize, value: i32, len: usize, device: i32) -> usize {
     Routine::or_value("omp_target_memset", 0, |routine| {
         if let Some(to) = routine.check_fill(address, len, device)? {
+            to.side.wait_for_issued_transfers();
             runtime().fill(&routine.0, to, value as u8, len)?;
         }
         Ok(address)

@@ -214,6 +214,7 @@ impl Table {
                 }
             }
             (0..SHARDS).for_each(|shard| locked.shard_mut(shard).issued.clear());
+            *crate::sync::lock(&self.wakings) = Default::default();
             self.moving_reachable.store(0, std::sync::atomic::Ordering::Relaxed);
         });
     }

@@ -6,6 +6,11 @@
 //! A node is freed when it is empty and is never merged. The height still grows only by splitting
 //! a full root, so it is logarithmic in the number of insertions.
 
+use std::mem::replace;
+
+use crate::sys;
+
+const CACHE_LINE: usize = 64;
 const WIDTH: usize = 16;
 const NONE: u32 = u32::MAX;
 
@@ -41,15 +46,13 @@ impl<V: Copy + Default> Node<V> {
     }
 
     #[inline(always)]
-    fn insert(&mut self, at: usize, key: usize, value: V) {
+    fn insert(&mut self, mut at: usize, key: usize, value: V) {
         // Stopping at the unused keys keeps this a short loop; a call to memmove costs more.
         let mut carried = (key, value);
         self.len += 1;
-        for (key, value) in self.keys.iter_mut().zip(&mut self.values).skip(at) {
-            carried = (std::mem::replace(key, carried.0), std::mem::replace(value, carried.1));
-            if carried.0 == usize::MAX {
-                break;
-            }
+        while at < WIDTH && carried.0 != usize::MAX {
+            carried = (replace(&mut self.keys[at], carried.0), replace(&mut self.values[at], carried.1));
+            at += 1;
         }
     }
 
@@ -88,7 +91,7 @@ struct Arena<V> {
 impl<V: Copy + Default> Arena<V> {
     fn add(&mut self, node: Node<V>) -> u32 {
         match self.nodes.get_mut(self.vacant as usize) {
-            Some(slot) => std::mem::replace(&mut self.vacant, std::mem::replace(slot, node).next),
+            Some(slot) => replace(&mut self.vacant, replace(slot, node).next),
             None => {
                 self.nodes.push(node);
                 self.nodes.len() as u32 - 1
@@ -97,7 +100,7 @@ impl<V: Copy + Default> Arena<V> {
     }
 
     fn discard(&mut self, index: u32) {
-        self.nodes[index as usize].next = std::mem::replace(&mut self.vacant, index);
+        self.nodes[index as usize].next = replace(&mut self.vacant, index);
     }
 }
 
@@ -140,6 +143,11 @@ impl<V: Copy + Default> OrderedMap<V> {
         let (mut node, mut height) = (self.root, self.height);
         while height > 0 {
             (node, height) = (self.child_for(node, key).1, height - 1);
+            if height == 0 {
+                // A leaf of a large map is seldom in the cache, and its lines are needed one after another.
+                let leaf = self.leaves.nodes.as_ptr().wrapping_add(node as usize).cast::<u8>();
+                (0..size_of::<Node<V>>()).step_by(CACHE_LINE).for_each(|at| sys::prefetch(leaf.wrapping_add(at)));
+            }
         }
         node as usize
     }
@@ -147,6 +155,13 @@ impl<V: Copy + Default> OrderedMap<V> {
     /// Where `key` falls among the pairs. The answer holds until the map changes.
     #[inline(always)]
     pub fn seek(&self, key: usize) -> Position {
+        // Most shards hold a few entries, and the same ones from one launch to the next.
+        if let Some(root) =
+            self.leaves.nodes.get(self.root as usize).filter(|root| self.height == 0 && key < root.keys[3])
+        {
+            let rank = root.keys[..3].iter().take_while(|&&other| other <= key).count();
+            return Position { leaf: self.root as usize, rank };
+        }
         let key = key.min(usize::MAX - 1);
         let leaf = self.leaf_index(key);
         Position { leaf, rank: self.leaves.nodes.get(leaf).map_or(0, |leaf| leaf.rank(key)) }
@@ -250,9 +265,8 @@ impl<V: Copy + Default> OrderedMap<V> {
 
     #[inline(always)]
     pub fn remove(&mut self, key: usize) {
-        let index = self.leaf_index(key);
-        let Some(leaf) = self.leaves.nodes.get_mut(index) else { return };
-        let rank = leaf.rank(key);
+        let Position { leaf, rank } = self.seek(key);
+        let Some(leaf) = self.leaves.nodes.get_mut(leaf) else { return };
         if rank > 0 && leaf.keys[rank - 1] == key {
             leaf.remove(rank - 1);
             if leaf.len == 0 && self.height > 0 {
@@ -281,7 +295,7 @@ impl<V: Copy + Default> OrderedMap<V> {
         self.prune_under(self.root, self.height, key);
         while self.height > 0 && self.branches.nodes[self.root as usize].len == 1 {
             let only_child = self.branches.nodes[self.root as usize].values[0];
-            self.branches.discard(std::mem::replace(&mut self.root, only_child));
+            self.branches.discard(replace(&mut self.root, only_child));
             self.height -= 1;
         }
     }

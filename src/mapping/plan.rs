@@ -118,8 +118,8 @@ pub struct Plan {
     pub(super) entered: ShardSet,
     pub(super) changes_presence: bool,
     pub(super) issued: bool,
-    /// It is issued, and moves data that a kernel can reach without naming it.
-    pub(super) moves_reachable: bool,
+    /// If it is issued, and moves data that a kernel can reach without naming it.
+    pub(super) ticket: Option<u64>,
 }
 
 impl Plan {

@@ -11,6 +11,7 @@ use super::table::{Locked, Lookup, Table};
 use crate::address::{DeviceAddr, HostAddr};
 use crate::clause::{Item, MapFlags};
 use crate::event::Mapping;
+use crate::{sync, sys};
 
 /// Copies under way on one mapping. Each issued one is a range that later constructs compare with.
 const MOST_PINS: u16 = 1024;
@@ -40,6 +41,8 @@ impl Locked<'_> {
         for (index, item) in items.iter().enumerate() {
             let mut home = ABSENT;
             if item.is_mapped() {
+                // Its bytes are likely to move next, and the wait for them can pass during the look-up.
+                sys::prefetch(item.begin.as_ptr::<u8>());
                 plan.flags |= item.flags;
                 match self.find(item.begin, item.len) {
                     Lookup::Contained(id) => home = self.claim(id, index, item, plan),
@@ -162,8 +165,9 @@ impl Locked<'_> {
     /// Plans a copy for each item that `wanted` picks by its flags and its mapping's role.
     #[inline(always)]
     pub(super) fn plan_copies(&mut self, items: &[Item], plan: &mut Plan, wanted: impl Fn(MapFlags, Role) -> bool) {
-        for ((index, item), &home) in items.iter().enumerate().zip(&plan.homes) {
-            let Some(touched) = plan.touched.get_mut(home as usize) else { continue };
+        let (homes, all_touched) = (&plan.homes[..items.len()], plan.touched.as_mut_slice());
+        for (index, (item, &home)) in items.iter().zip(homes).enumerate() {
+            let Some(touched) = all_touched.get_mut(home as usize) else { continue };
             if !wanted(item.flags, touched.role) || item.len == 0 || touched.role.contains(Role::COPIED_WHOLE) {
                 continue;
             }
@@ -225,7 +229,7 @@ impl Locked<'_> {
                 && self.entry(touched.id).is_reachable()
         };
         if plan.issued && plan.touched.iter().any(is_reachable) {
-            plan.moves_reachable = true;
+            plan.ticket = Some(sync::lock(&self.table.wakings).transfers.open());
             self.table.moving_reachable.fetch_add(1, Relaxed);
         }
         if plan.keeps_mappings {
@@ -269,7 +273,8 @@ impl Locked<'_> {
             self.shard_mut(shard).pointers.insert(write.pointer.0, plan.resolve(write).1);
         }
         plan.pointer_writes.clear();
-        if std::mem::take(&mut plan.moves_reachable) {
+        if let Some(ticket) = plan.ticket.take() {
+            sync::lock(&self.table.wakings).transfers.close(ticket);
             self.table.moving_reachable.fetch_sub(1, Release);
             self.table.wake_all();
         }

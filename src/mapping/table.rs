@@ -8,6 +8,14 @@ use super::shard::{
 };
 use crate::address::HostAddr;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Holding, LockSet, Mutex};
+use crate::tickets::Tickets;
+
+#[derive(Default)]
+pub struct Wakings {
+    count: u64,
+    /// The transfers that `moving_reachable` counts.
+    pub transfers: Tickets,
+}
 
 pub struct Table {
     shards: LockSet<Shard>,
@@ -22,8 +30,8 @@ pub struct Table {
     contended: AtomicBool,
     /// Set under the lock of the shard that is waited for, and so seen by whoever settles there.
     pub(super) has_waiters: AtomicBool,
-    /// Counts the times that waiters were woken. Taken after shard locks.
-    wakings: Mutex<u64>,
+    /// Taken after shard locks.
+    pub(super) wakings: Mutex<Wakings>,
     woken: Condvar,
 }
 
@@ -37,7 +45,7 @@ impl Default for Table {
             moving_reachable: AtomicU64::new(0),
             has_waiters: AtomicBool::new(false),
             contended: AtomicBool::new(false),
-            wakings: Mutex::new(0),
+            wakings: Mutex::default(),
             woken: Condvar::new(),
         }
     }
@@ -66,7 +74,8 @@ impl Table {
     #[cold]
     fn sleep_while_reachable_data_moves(&self) {
         let mut wakings = sync::lock(&self.wakings);
-        while self.moving_reachable.load(Acquire) != 0 {
+        let now = wakings.transfers.next();
+        while wakings.transfers.has_open_before(now) {
             wakings = sync::wait(&self.woken, wakings);
         }
     }
@@ -75,7 +84,7 @@ impl Table {
     pub(super) fn wake_all(&self) {
         let mut wakings = sync::lock(&self.wakings);
         self.has_waiters.store(false, Relaxed);
-        *wakings += 1;
+        wakings.count += 1;
         self.woken.notify_all();
     }
 
@@ -147,8 +156,8 @@ impl Locked<'_> {
             let mut wakings = sync::lock(&table.wakings);
             table.has_waiters.store(true, Relaxed);
             self.shards.release();
-            let seen = *wakings;
-            while *wakings == seen {
+            let seen = wakings.count;
+            while wakings.count == seen {
                 wakings = sync::wait(&table.woken, wakings);
             }
         }

@@ -40,7 +40,9 @@ impl Session {
         if !self.lane.work.request.strided.is_empty() {
             self.split_strided_items();
         }
-        self.tell(Event::ConstructBegin { items: &self.lane.work.request.items, kernel: None });
+        if let Some(watch) = self.watch() {
+            watch.send(Event::ConstructBegin { items: &self.lane.work.request.items, kernel: None });
+        }
         let (table, work) = (&self.device.table, &mut self.lane.work);
         match self.construct.kind {
             ConstructKind::Exit => {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{Failure, Runtime};
-use crate::error::DeviceError;
+use crate::error::{DeviceError, say};
 use crate::event::{Construct, Ending, Event};
 use crate::sys;
 
@@ -46,6 +46,9 @@ impl Runtime {
             && !(is_awaited_by_libomp && self.has_ended.load(Ordering::Acquire))
         {
             std::thread::sleep(pause);
+        }
+        if !self.has_ended.load(Ordering::Acquire) {
+            say("warning", "exit is waiting for a thread whose GPU has shut down; finish offloading before exit");
         }
         std::thread::sleep(pause);
         sys::exit_at_once(status)

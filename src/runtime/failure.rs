@@ -119,7 +119,7 @@ impl fmt::Display for Explained<'_> {
             }),
             DeviceError::ShutDown => f.write_str(
                 ", because the process is exiting\n  \
-                 offload before `main` returns, or from an exit handler installed after the first construct",
+                 offload before `main` returns, or set FERRY_START_EARLY=1 so that the driver outlasts the program's exit handlers",
             ),
             DeviceError::OutOfMemory | DeviceError::Failed(_) => Ok(()),
         }

@@ -28,6 +28,12 @@ impl<'a> Side<'a> {
         }
     }
 
+    /// A copy by device address comes after the transfers that were issued on that memory. It waits
+    /// here and not on a worker, which those transfers may need.
+    pub fn wait_for_issued_transfers(self) {
+        self.device().into_iter().for_each(|device| device.table.wait_for_reachable_data());
+    }
+
     pub fn gpu(self) -> Option<&'a Device> {
         self.device().filter(|device| !device.is_cpu)
     }
@@ -88,7 +94,6 @@ impl Runtime {
                 (HostAddr(host), DeviceAddr(device), shape.bytes(), shape.is_contiguous());
             Movement { direction, name: Name::default(), host, device, len, contiguous }
         };
-        [to, from].iter().filter_map(|end| end.side.device()).for_each(|device| device.table.wait_for_reachable_data());
         let (device, movement) = match (to.side, from.side) {
             (Side::Host, Side::Host) => {
                 let (to, from) = (HostAddr(to.address()), HostAddr(from.address()));
@@ -138,7 +143,6 @@ impl Runtime {
             sys::fill_host(HostAddr(to.address()), value, len);
             return Ok(());
         };
-        device.table.wait_for_reachable_data();
         self.with_session(device, construct, |session| {
             let device = DeviceAddr(to.address());
             session.lane.queue.fill(device, value, len)?;

@@ -197,32 +197,42 @@ impl Session {
                 Convention::Plain
             }
         });
-        lane.arguments.clear();
-        if convention == Convention::EnvironmentFirst {
-            lane.arguments.push(0);
+        let (work, first) = (&lane.work, usize::from(convention == Convention::EnvironmentFirst));
+        if lane.arguments.len() <= work.request.items.len() {
+            lane.arguments.resize(work.request.items.len() + 1, 0);
         }
-        for (index, item) in lane.work.request.items.iter().enumerate() {
+        let (slots, mut count) = (lane.arguments.as_mut_slice(), first);
+        slots[0] = 0;
+        for (index, item) in work.request.items.iter().enumerate() {
             if item.flags.contains(MapFlags::ARGUMENT) {
-                lane.arguments.push(lane.work.value(index, item));
+                slots[count] = work.value(index, item);
+                count += 1;
             }
         }
         lane.counters.launches.add(1);
         if self.is_observed {
-            return self.launch_observed(launching, convention);
+            return self.launch_observed(launching, convention, count);
         }
-        let launch = Launch { arguments: &mut lane.arguments, convention, bounds: &launching.region.bounds };
+        let launch = Launch { arguments: &mut lane.arguments[..count], convention, bounds: &launching.region.bounds };
         match lane.queue.launch(&lane.kernels[launching.kernel].kernel, launch) {
             Ok(_) => Ok(()),
-            Err(error) => self.launch_again(error, launching, convention),
+            Err(error) => self.launch_again(error, launching, convention, count),
         }
     }
 
     /// A launch may need device memory of its own, for a reduction.
     #[cold]
-    fn launch_again(&mut self, error: DeviceError, launching: Launching<'_>, convention: Convention) -> Result<()> {
+    fn launch_again(
+        &mut self,
+        error: DeviceError,
+        launching: Launching<'_>,
+        convention: Convention,
+        count: usize,
+    ) -> Result<()> {
         let (lane, mut first) = (&mut *self.lane, Some(error));
         self.device.retry_when_full(&mut lane.cache, |_| {
-            let launch = Launch { arguments: &mut lane.arguments, convention, bounds: &launching.region.bounds };
+            let launch =
+                Launch { arguments: &mut lane.arguments[..count], convention, bounds: &launching.region.bounds };
             let launched =
                 first.take().map_or_else(|| lane.queue.launch(&lane.kernels[launching.kernel].kernel, launch), Err);
             // Memory can be freed only while the queue is idle.
@@ -232,7 +242,7 @@ impl Session {
     }
 
     #[inline(never)]
-    fn launch_observed(&mut self, launching: Launching<'_>, convention: Convention) -> Result<()> {
+    fn launch_observed(&mut self, launching: Launching<'_>, convention: Convention, count: usize) -> Result<()> {
         let (lane, bounds) = (&mut *self.lane, &launching.region.bounds);
         let (watch, kernel) = (self.runtime.watch(self.device, Some(&self.construct)), &lane.kernels[launching.kernel]);
         let items = &lane.work.request.items;
@@ -241,7 +251,7 @@ impl Session {
         let run = KernelRun { symbol: &kernel.symbol, items, values: &lane.values, teams: bounds.teams[0] };
         watch.send(Event::KernelBegin(run));
         let mut launch = |queue: &mut dyn Queue| -> backend::Result<_> {
-            queue.launch(&kernel.kernel, Launch { arguments: &mut lane.arguments, convention, bounds })
+            queue.launch(&kernel.kernel, Launch { arguments: &mut lane.arguments[..count], convention, bounds })
         };
         let ((teams, threads), device_time) = self.device.retry_when_full(&mut lane.cache, |_| {
             timed(&mut *lane.queue, &mut launch).or_else(|error| lane.queue.wait().and(Err(error)))

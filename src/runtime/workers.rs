@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::sync::{self, Condvar, Mutex};
 use crate::sys;
+use crate::tickets::Tickets;
 
 /// Enough for copies both ways at once, and for short ones to pass long ones.
 const MOST_THREADS: usize = 4;
@@ -15,11 +16,11 @@ type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct State {
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<(u64, Job)>,
     threads: usize,
     /// Jobs that are queued or running.
     unfinished: usize,
-    finished: usize,
+    tickets: Tickets,
 }
 
 #[derive(Default)]
@@ -34,7 +35,8 @@ impl Workers {
     /// If the system has no thread to give, the job runs on the caller.
     pub fn run(&'static self, job: Job) {
         let mut state = sync::lock(&self.state);
-        state.jobs.push_back(job);
+        let ticket = state.tickets.open();
+        state.jobs.push_back((ticket, job));
         state.unfinished += 1;
         let needs_thread = state.threads < state.unfinished.min(MOST_THREADS);
         state.threads += usize::from(needs_thread);
@@ -50,12 +52,12 @@ impl Workers {
         let mut state = sync::lock(&self.state);
         loop {
             match state.jobs.pop_front() {
-                Some(job) => {
+                Some((ticket, job)) => {
                     drop(state);
                     job();
                     state = sync::lock(&self.state);
                     state.unfinished -= 1;
-                    state.finished += 1;
+                    state.tickets.close(ticket);
                     self.has_finished.notify_all();
                 }
                 None if stays => state = sync::wait(&self.has_job, state),
@@ -64,14 +66,12 @@ impl Workers {
         }
     }
 
-    /// Waits until as many jobs have finished as are unfinished now. That is all of them, unless
-    /// other threads keep adding more.
+    /// Waits for the jobs that are there now. It gives up in the end, since the caller may be inside
+    /// the loader, and a job may need that.
     pub fn catch_up(&self) {
-        let mut state = sync::lock(&self.state);
-        let goal = state.finished + state.unfinished;
-        while state.finished < goal {
-            state = sync::wait(&self.has_finished, state);
-        }
+        let (state, patience) = (sync::lock(&self.state), std::time::Duration::from_secs(30));
+        let now = state.tickets.next();
+        drop(self.has_finished.wait_timeout_while(state, patience, |state| state.tickets.has_open_before(now)));
     }
 
     /// Whether one more `nowait` region may be left to the device. If so, `remove_region` follows.

@@ -58,3 +58,10 @@ pub fn free_host(address: HostAddr) {
     // SAFETY: the caller has just taken the address out of its record of live blocks.
     unsafe { libc::free(address.as_ptr()) }
 }
+
+/// Starts bringing the cache line at `address` in. Any address will do, even a bad one.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    unsafe { std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast()) }
+}

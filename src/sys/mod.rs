@@ -8,7 +8,7 @@ mod symbol;
 use std::io::Write;
 
 pub use host_memory::{
-    allocate_host, copy_host, fill_host, free_host, host_string, program_bytes, read_host, read_host_word,
+    allocate_host, copy_host, fill_host, free_host, host_string, prefetch, program_bytes, read_host, read_host_word,
     write_host_word,
 };
 pub use lock_set::{Holding, LockSet};
