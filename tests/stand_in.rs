@@ -187,3 +187,11 @@ fn llvms_runtimes_run_on_the_cuda_face() {
         assert_eq!(outcome.stdout.matches("destroyed on the device").count(), 2, "{outcome}");
     }
 }
+
+#[test]
+fn twins_behave_like_devices_under_our_runtime() {
+    for face in Target::GPUS {
+        let outcome = like_a_device(face).succeeds();
+        assert_eq!(outcome.stdout.matches("destroyed on the device").count(), 2, "{outcome}");
+    }
+}

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+enum { MOST_GAP_BYTES = 4096 };
+
 // Whether everything in `stream` after its first `serial` operations must wait for `earlier`.
 static bool waits_for(const Stream *stream, uint64_t serial, const Work *earlier) {
   if (stream == earlier->point.stream) return serial >= earlier->point.serial;
@@ -16,6 +18,12 @@ static bool overlap(Span a, Span b) {
   return a.size && b.size && a.start < b.start + b.size && b.start < a.start + a.size;
 }
 
+// A download that merges neighbours also reads the gaps between them, and discards those bytes.
+static bool reads_more_than_a_gap(Span read, Span written) {
+  bool inside = written.start > read.start && written.start + written.size < read.start + read.size;
+  return overlap(read, written) && !(inside && written.size <= MOST_GAP_BYTES);
+}
+
 // Two threads may both send the same data to one place.
 static bool write_the_same(const Work *a, const Work *b) {
   if (!a->reads.size || !b->reads.size) return false;
@@ -26,8 +34,8 @@ static bool write_the_same(const Work *a, const Work *b) {
 
 static const char *conflict(const Work *work, const Work *earlier) {
   if (work->exclusive && work->exclusive == earlier->exclusive) return "shares its launch environment with";
-  if (overlap(work->reads, earlier->writes)) return "reads what is written by";
-  if (overlap(work->writes, earlier->reads)) return "overwrites what is read by";
+  if (reads_more_than_a_gap(work->reads, earlier->writes)) return "reads what is written by";
+  if (reads_more_than_a_gap(earlier->reads, work->writes)) return "overwrites what is read by";
   if (overlap(work->writes, earlier->writes) && !write_the_same(work, earlier)) return "overwrites what is written by";
   return NULL;
 }

@@ -4,7 +4,12 @@
 #pragma omp begin declare target
 struct Constructed {
   int team_count = omp_get_num_teams() + 6; // not something that a compiler can fold
-  ~Constructed() { printf("destroyed on the %s\n", omp_is_initial_device() ? "host" : "device"); }
+  ~Constructed() {
+    *(volatile int *)&team_count = 0;
+#ifndef __AMDGPU__ // which has no printf; its twin prints all the same
+    printf("destroyed on the %s\n", omp_is_initial_device() ? "host" : "device");
+#endif
+  }
 } constructed;
 #pragma omp end declare target
 
