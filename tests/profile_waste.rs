@@ -11,14 +11,14 @@ use support::{Source, Target, c_test};
 /// Counts by line, kind and variable. `None` stands for any count.
 type Findings = BTreeMap<(u32, String, String), Option<u64>>;
 
-/// Each case of the file, with the findings that its `// waste:` comments list.
+/// Each case of the file, with the findings that its `waste:` comments list.
 fn cases(file: &str) -> Vec<(String, Findings)> {
     let mut cases: Vec<(String, Findings)> = Vec::new();
     for (line, text) in (1..).zip(fs::read_to_string(c_test(file)).unwrap().lines()) {
-        if let Some((name, _)) = text.strip_prefix("CASE(").and_then(|rest| rest.split_once(')')) {
-            cases.push((name.into(), Findings::new()));
+        if let Some(name) = text.strip_prefix("CASE(").or(text.strip_prefix("program ")) {
+            cases.push((name.split(')').next().unwrap().into(), Findings::new()));
         }
-        for finding in text.split_once("// waste: ").into_iter().flat_map(|(_, list)| list.split(", ")) {
+        for finding in text.split_once(" waste: ").into_iter().flat_map(|(_, list)| list.split(", ")) {
             let [kind, variable, count] = finding.split(' ').collect::<Vec<_>>()[..] else { panic!("{text}") };
             cases.last_mut().unwrap().1.insert((line, kind.into(), variable.into()), count.parse().ok());
         }
@@ -39,8 +39,8 @@ fn findings(profile: &Profile, expected: &Findings) -> Findings {
     counts.into_iter().map(|(key, count)| (key.clone(), (expected.get(&key) != Some(&None)).then_some(count))).collect()
 }
 
-fn check(file: &str, target: Target, clang: u32) {
-    let program = Source::new(file).target(target).clang(clang).build();
+fn check(file: &str, adjust: fn(Source) -> Source) {
+    let program = adjust(Source::new(file)).build();
     let folder = tempfile::tempdir().unwrap();
     let mut failures = String::new();
     for (case, expected) in cases(file) {
@@ -57,16 +57,21 @@ fn check(file: &str, target: Target, clang: u32) {
 
 #[test]
 fn on_cpu_devices() {
-    check("profile/waste.c", Target::Cpu, 22);
+    check("profile/waste.c", |source| source);
 }
 
 #[test]
 fn on_the_cuda_face() {
-    check("profile/waste.c", Target::Cuda, 19);
+    check("profile/waste.c", |source| source.target(Target::Cuda));
 }
 
 #[test]
 fn through_captures() {
-    check("profile/captures.cpp", Target::Cpu, 22);
-    check("profile/captures.cpp", Target::Cpu, 19);
+    check("profile/captures.cpp", |source| source.clang(22));
+    check("profile/captures.cpp", |source| source.clang(19));
+}
+
+#[test]
+fn in_fortran_but_not_in_its_descriptors() {
+    check("profile/waste.f90", Source::linked_to_ferry);
 }

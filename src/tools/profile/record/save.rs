@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 use super::{Recorder, THIS_THREAD, rescue};
 use crate::config::expand_path;
 use crate::error::say;
+use crate::source::is_fortran_file;
 use crate::sync::lock;
-use crate::tools::profile::format::{EndedBy, Process, Profile, WasteSearch};
+use crate::tools::profile::format::{EndedBy, Process, Profile, Tally, Variable, WasteSearch};
 
 impl Recorder {
     /// Exit handlers that run after ours may still offload; `Recorder::log` then asks for another save.
@@ -52,6 +53,7 @@ impl Recorder {
             say("warning", "the profile lacks a thread that was stopped while it was recording");
         }
         let (regions, variables) = lock_for_saving(&self.catalog)?.tables();
+        findings.retain(|finding| !is_descriptor(&variables[finding.cause.variable as usize], finding.tally));
         let since_epoch = self.started_on_wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let mut process = Process {
             program: program_name(),
@@ -72,6 +74,12 @@ impl Recorder {
         logs.iter().for_each(|log| log.save_into(&mut process));
         Some(process)
     }
+}
+
+/// flang maps and resends array descriptors by itself, so a finding about one would have no cure.
+fn is_descriptor(variable: &Variable, wasted: Tally) -> bool {
+    const OF_RANK_15: u64 = 400;
+    is_fortran_file(&variable.identity.file) && wasted.bytes <= OF_RANK_15 * wasted.count
 }
 
 pub extern "C" fn save_again() {

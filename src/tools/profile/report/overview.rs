@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::totals::{Totals, Work, process_name};
 use super::units;
+use crate::source::is_fortran_file;
 use crate::tools::profile::format::{EndedBy, Process, Profile, WasteSearch};
 
 #[derive(Serialize)]
@@ -108,7 +109,9 @@ fn notes(processes: &[Process], totals: &Totals<'_>) -> Vec<String> {
             units::time(comparing)
         ));
     }
-    if totals.regions.keys().any(|region| region.construct == "target" && region.file.is_empty()) {
+    // flang names variables but gives regions no file, with or without -g.
+    let lacks_files = totals.regions.keys().any(|region| region.construct == "target" && region.file.is_empty());
+    if lacks_files && !totals.variables.keys().any(|variable| is_fortran_file(&variable.file)) {
         notes.push("Build with -g to see files and the names of variables.".into());
     }
     notes
