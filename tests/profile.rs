@@ -247,6 +247,8 @@ fn the_command_reports_a_failed_run_and_fails_the_same_way() {
 fn a_job_can_be_profiled_from_outside_or_rank_by_rank() {
     let (program, outside, inside) = (source().build(), tempdir().unwrap(), tempdir().unwrap());
     let job = in_job(program.run().under(Runtime::Unarranged).arg("three_regions"));
+    // As in a batch script, which Slurm gives a rank of its own.
+    let job = job.env("SLURM_PROCID", "0").env("SLURM_LOCALID", "0");
     let outcome = job.through([ferry().as_os_str(), "profile".as_ref()]).in_folder(&outside).succeeds();
     let merged = ["2 processes", "6 launches", "rank 0, device 0: ", "rank 1, device 0: ", "4 of 6 copies"];
     outcome.assert(outcome.check_stderr(&merged));

@@ -35,30 +35,35 @@ pub struct Arguments {
 
 pub fn run(mut arguments: Arguments) -> ExitCode {
     let Config { rank, profile: from_setting, .. } = Config::from_environment().config;
-    let own = |pattern: &Path| own_path(pattern, rank, false);
-    let views = &mut arguments.views;
-    (views.html, views.trace) = (views.html.as_deref().map(own), views.trace.as_deref().map(own));
-    let output = arguments.output.clone().or(from_setting).map(|pattern| own(&pattern));
-
-    let (parts, status) = match record(&arguments, output.as_deref()) {
+    arguments.output = arguments.output.or(from_setting);
+    let (parts, status) = match record(&arguments, rank) {
         Ok(recorded) => recorded,
         Err(failure) => return failure.report(),
     };
     // The program's failure matters more than ours.
-    match gather(&parts, output, &arguments.views, rank).map_err(Failure::report) {
+    match gather(&parts, &arguments, rank).map_err(Failure::report) {
         Err(ours) if status.success() => ours,
         _ => launch::end_like(status),
     }
 }
 
+impl Arguments {
+    /// The output and the views, with this process's own file names.
+    fn files(&self, rank: Rank) -> (Option<PathBuf>, Views) {
+        let own = |pattern: &Option<PathBuf>| pattern.as_ref().map(|pattern| own_path(pattern, rank, false));
+        (own(&self.output), Views { html: own(&self.views.html), trace: own(&self.views.trace), ..self.views })
+    }
+}
+
 /// Runs the program, and returns the folder of parts. A bad output is refused before the run.
-fn record(arguments: &Arguments, output: Option<&Path>) -> Result<(PathBuf, ExitStatus)> {
+fn record(arguments: &Arguments, rank: Rank) -> Result<(PathBuf, ExitStatus)> {
     let mut command = arguments.program.command()?;
-    arguments.views.refuse_to_replace_profiles()?;
-    arguments.views.files().map(PathBuf::as_path).chain(output).try_for_each(check_place)?;
+    let (output, views) = arguments.files(rank);
+    views.refuse_to_replace_profiles()?;
+    views.files().chain(&output).try_for_each(|file| check_place(file))?;
 
     let name = expand_path(Path::new(&format!("ferry-parts.%h.{}", process::id())), Rank::default());
-    let parts = output.unwrap_or(Path::new(".")).with_file_name(name);
+    let parts = output.unwrap_or_default().with_file_name(name);
     let parts = path::absolute(&parts).and_then(|parts| fs::create_dir(&parts).map(|()| parts)).map_err(|error| {
         cannot("create", &parts, format_args!("{error}; name a file in a writable folder with --output"))
     })?;
@@ -80,7 +85,7 @@ fn check_place(file: &Path) -> Result<()> {
     }
 }
 
-fn gather(parts: &Path, output: Option<PathBuf>, views: &Views, rank: Rank) -> Result<()> {
+fn gather(parts: &Path, arguments: &Arguments, rank: Rank) -> Result<()> {
     let mut readable = Vec::new();
     let profile = Profile::merge(report::profiles_in(parts)?.into_iter().filter_map(|path| {
         let part = report::read(&path).map_err(|failure| say("warning", failure.message)).ok()?;
@@ -93,6 +98,10 @@ fn gather(parts: &Path, output: Option<PathBuf>, views: &Views, rank: Rank) -> R
         return Ok(());
     };
 
+    // A batch script looks like rank 0 too, even when the program that it gives us is a whole job.
+    let number = rank.global.or(rank.local).filter(|&ours| profile.processes.iter().all(|it| it.rank == Some(ours)));
+    let rank = number.map_or_else(Rank::default, |_| rank);
+    let (output, views) = arguments.files(rank);
     let output = output.unwrap_or_else(|| own_path(&literal_path(&default_name(&first.program)), rank, false));
     report::write(&output, |out| profile.write(out))
         .map_err(|failure| Failure::new(format!("{}; the profile is in {}", failure.message, parts.display())))?;
@@ -100,18 +109,13 @@ fn gather(parts: &Path, output: Option<PathBuf>, views: &Views, rank: Rank) -> R
     let _ = fs::remove_dir(parts);
 
     // Under `mpiexec ferry profile`, one summary is enough.
-    let saved = output.display();
-    match rank.global.or(rank.local) {
-        None if views.html.is_none() => write_stderr(&format!(
-            "\n{}\nSaved as {saved}; `ferry report --html FILE` draws its timeline.\n",
-            views.summary(&profile)
-        )),
-        None => write_stderr(&format!("\n{}\nSaved as {saved}.\n", views.summary(&profile))),
-        Some(0) => write_stderr(&format!(
-            "\n{}\nThat is rank 0, saved as {saved}; `ferry report` merges the files of all ranks.\n",
-            views.summary(&profile)
-        )),
-        Some(_) => {}
+    if let None | Some(0) = number {
+        let next = match (number, &views.html) {
+            (Some(_), _) => "; that is rank 0, and `ferry report` merges the files of all ranks",
+            (None, None) => "; `ferry report --html FILE` draws its timeline",
+            (None, Some(_)) => "",
+        };
+        write_stderr(&format!("\n{}\nSaved as {}{next}.\n", views.summary(&profile), output.display()));
     }
     views.write_files(&profile)
 }

@@ -24,7 +24,7 @@ pub struct Arguments {
 pub struct Views {
     /// Print every row and column, not one screen
     #[arg(long)]
-    all: bool,
+    pub all: bool,
     /// Write a web page with the timeline and the tables
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
