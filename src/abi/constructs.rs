@@ -78,9 +78,11 @@ fn async_slot(construct: &Construct, device: &Device) -> (Option<AsyncSlot>, Tim
 pub unsafe fn launch(construct: &Construct, device_number: i64, region: &Region, count: i32, maps: &MapArrays) -> i32 {
     let Some(device) = device(device_number, construct) else { return RUN_ON_HOST };
     let (slot, timing) = async_slot(construct, device);
-    // SAFETY: the caller's contract.
-    let decode =
-        |request: &mut _| if count > 0 { unsafe { maps::decode(maps, count, construct, request) } } else { Ok(()) };
+    let decode = |request: &mut _| match count {
+        ..=0 => Ok(()),
+        // SAFETY: the caller's contract.
+        _ => unsafe { maps::decode(maps, count, construct, request) },
+    };
     match runtime().run_region(device, construct, region, timing, decode) {
         Ok(Outcome::Finished) => {}
         Ok(Outcome::Pending(pending)) => slot.expect("only nowait is left pending").fill(pending),
