@@ -49,6 +49,12 @@ COLD_CASE(in_a_static_destructor) { offload(); }
 // @stderr: from a static destructor
 COLD_CASE(first_use_in_a_static_destructor) {}
 
+// @needs: ferry
+// @env: FERRY_START_EARLY=1
+// @env: CHECK_WHEN=a static destructor
+// @stderr: from a static destructor
+COLD_CASE(an_early_start_keeps_the_driver_for_static_destructors) { offload(); }
+
 // From clang 19 on, this runs after the program has unregistered its images.
 // @needs: ferry
 // @env: CHECK_WHEN=a destructor function
