@@ -62,6 +62,21 @@ CASE(a_kernel_waits_for_an_issued_update_of_a_global) {
   }
 }
 
+// The copies take every worker, and the update's job is queued behind the rest of them.
+// @needs: gpu
+// @env: STANDIN_LINK_SPEED=40M
+CASE(asynchronous_copies_do_not_wait_for_a_job_behind_them) {
+  enum { COPIES = 12 };
+  static char source[MIB];
+  char *block = omp_target_alloc(COPIES * MIB, 0);
+  for (int i = 0; i < COPIES; i++)
+    CHECK_EQ(omp_target_memcpy_async(block, source, MIB, i * MIB, 0, 0, omp_get_initial_device(), 0, NULL), 0);
+  usleep(20000);
+  CHECK_EQ(ferry_wait(ferry_update(0, field, sizeof *field, FERRY_TO)), 0);
+#pragma omp taskwait
+  omp_target_free(block, 0);
+}
+
 // Far more tasks than libomp has threads, so most are still queued when the driver shuts down.
 // @status: 42
 // @env: STANDIN_KERNEL_US=2000

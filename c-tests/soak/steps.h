@@ -40,7 +40,7 @@ static int fill_some(Worker *w) {
 static void check_values(const Worker *w, int count, unsigned added) {
   for (int i = 0; i < count; i++)
     if (w->values[i] != w->first + i + added)
-      CHECK_FAIL("value %d of %d from device %d is %u, not %u", i, count, w->device, w->values[i], w->first + i + added);
+      CHECK_FAIL("value %d from device %d is off by %d", i, w->device, w->values[i] - w->first - i - added);
 }
 
 static void count_kernels(Worker *w, int kernels) {
