@@ -197,7 +197,10 @@ static void *remap_on_a_thread(void *worker) {
   return NULL;
 }
 
+// The last device is a CPU device. The stand-in would make the thread known to libomp, which
+// restarts its helper threads, not safely, when such a thread ends.
 static void use_a_new_thread(Worker *w) {
+  w->device = devices - 1;
   pthread_t thread;
   CHECK_EQ(pthread_create(&thread, NULL, remap_on_a_thread, w), 0);
   CHECK_EQ(pthread_join(thread, NULL), 0);
