@@ -49,16 +49,21 @@ class Painter {
     this.pen.textBaseline = "middle";
   }
 
-  fill(colour, x, y, width, height) {
+  use(colour) {
     this.pen.fillStyle = this.colours[colour] ??= this.style.getPropertyValue(`--${colour}`);
+  }
+
+  fill(colour, x, y, width, height) {
+    this.use(colour);
     this.pen.fillRect(x, y, width, height);
   }
 
   write(colour, text, x, y, room) {
-    let shown = text.slice(0, room / 3);
-    while (shown && this.pen.measureText(shown).width > room) shown = shown.slice(0, -2);
-    this.fill(colour, 0, 0, 0, 0);
-    this.pen.fillText(shown === text ? text : `${shown.slice(0, -1)}\u2026`, x, y);
+    const cut = (length) => (length >= text.length ? text : `${text.slice(0, length)}\u2026`);
+    let length = Math.min(text.length, Math.floor(room / 3));
+    while (length > 0 && this.pen.measureText(cut(length)).width > room) length--;
+    this.use(colour);
+    this.pen.fillText(cut(length), x, y);
   }
 
   paint(bands, scrolled, height) {
