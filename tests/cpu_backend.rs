@@ -104,6 +104,14 @@ fn mapping_flags(address: DeviceAddr) -> Vec<String> {
 }
 
 #[test]
+fn large_blocks_start_on_different_pages_of_a_huge_page() {
+    let device = device();
+    let blocks: Vec<_> = (0..4).map(|_| device.allocate(4 * MIB).unwrap()).collect();
+    assert_eq!(blocks.iter().map(|block| block.0 % (2 * MIB)).collect::<Vec<_>>(), [0, 4096, 8192, 12288]);
+    blocks.into_iter().for_each(|block| device.free(block, 4 * MIB).unwrap());
+}
+
+#[test]
 fn all_but_the_first_slab_ask_for_huge_pages() {
     let (device, has_huge_pages) = (device(), fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap());
     for (bytes, huge) in [(2 * MIB, false), (2 * MIB, true), (9 * MIB + 1, true)] {

@@ -2,6 +2,17 @@
 // @link: ferry
 #include "cases.h"
 
+// @needs: ferry
+CASE(a_data_region_ends_on_the_device_where_it_began) {
+  int value = 1;
+#pragma omp target data map(value)
+  {
+    poke(&value, 2);
+    omp_set_default_device(1);
+  }
+  CHECK_EQ(value, 2);
+}
+
 CASE(the_host_comes_after_the_devices) {
   int host = omp_get_num_devices();
   CHECK(omp_get_initial_device() == host && omp_get_device_num() == host && omp_is_initial_device());

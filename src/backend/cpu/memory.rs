@@ -8,11 +8,15 @@ use crate::error::DeviceError;
 
 const PAGE: usize = 4 << 10;
 pub const HUGE_PAGE: usize = 2 << 20;
+/// Large blocks start this many different pages into their first huge page. Arrays that all start on
+/// one fall in the same cache sets, which makes a stencil over them take twice as long.
+const STAGGERS: usize = 16;
 
 #[derive(Default)]
 pub struct Memory {
     /// Bytes ever asked for.
     requested: AtomicUsize,
+    large_blocks: AtomicUsize,
 }
 
 impl Memory {
@@ -22,13 +26,23 @@ impl Memory {
         if len < HUGE_PAGE {
             return map(len);
         }
+        let stagger = if len > HUGE_PAGE { self.large_blocks.fetch_add(1, Ordering::Relaxed) % STAGGERS * PAGE } else { 0 };
+        let len = len.checked_add(stagger).ok_or(DeviceError::OutOfMemory)?;
         let start = map_aligned(len)?;
         // A short program touches a few pages of its first slab, and should not wait for 2 MiB of zeros.
         let is_first_slab = len == HUGE_PAGE && earlier < HUGE_PAGE;
         let advice = if is_first_slab { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
         // SAFETY: the range is ours. A kernel without huge pages refuses, which costs only speed.
         unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, advice) };
-        Ok(start)
+        Ok(start + stagger)
+    }
+
+    /// # Safety
+    /// This is a whole block from [`Self::allocate`], and nothing uses it any more.
+    pub unsafe fn free(start: usize, bytes: usize) -> Result<()> {
+        let stagger = if bytes > HUGE_PAGE { start % HUGE_PAGE } else { 0 };
+        // SAFETY: the caller's contract; the pages before a staggered block were mapped with it.
+        unsafe { unmap(start - stagger, bytes + stagger) }
     }
 }
 
@@ -53,8 +67,8 @@ fn map_aligned(len: usize) -> Result<usize> {
 }
 
 /// # Safety
-/// The range came from [`Memory::allocate`], and nothing uses it any more.
-pub unsafe fn unmap(start: usize, bytes: usize) -> Result<()> {
+/// The range came from [`map`], and nothing uses it any more.
+unsafe fn unmap(start: usize, bytes: usize) -> Result<()> {
     // SAFETY: the caller's contract.
     match unsafe { libc::munmap(ptr::with_exposed_provenance_mut(start), bytes.max(1)) } {
         0 => Ok(()),

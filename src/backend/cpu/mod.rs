@@ -75,7 +75,7 @@ impl Backend for CpuDevice {
 
     fn free(&self, address: DeviceAddr, bytes: usize) -> Result<()> {
         // SAFETY: the trait's contract: this is a whole allocation that nothing uses.
-        unsafe { memory::unmap(address.0, bytes) }
+        unsafe { memory::Memory::free(address.0, bytes) }
     }
 
     fn free_memory(&self) -> Option<usize> {
