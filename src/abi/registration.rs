@@ -9,7 +9,7 @@ use crate::entry_table::{self, REQUIRES, RawEntry};
 use crate::image::Image;
 use crate::runtime::{Entry, EntryKind, Registration, Requirements};
 use crate::source::Name;
-use crate::sys;
+use crate::{sys, tools};
 
 const LINK: u32 = 1;
 const CONSTRUCTOR: u32 = 2;
@@ -77,7 +77,11 @@ unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&BinaryDescriptor>) {
     // SAFETY: the entries come from the compiler's table.
     let add = |raw| unsafe { add_entry(&mut registration, raw) };
     registration.defect = entry_table::parse(table).and_then(|entries| entries.into_iter().try_for_each(add)).err();
-    runtime().register(registration);
+    if runtime().register(registration) && tools::ompt::tool_may_exist() {
+        // libomp starts a tool under a lock of its own, and the tool calls the loader. Later, that
+        // could deadlock with a library's constructor on another thread.
+        runtime().attach_observers();
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -6,12 +6,18 @@
 //! A node is freed when it is empty and is never merged. The height still grows only by splitting
 //! a full root, so it is logarithmic in the number of insertions.
 
+use std::cell::Cell;
 use std::mem::replace;
+use std::ops::Range;
 
 use crate::sys;
 
 const CACHE_LINE: usize = 64;
 const WIDTH: usize = 16;
+/// A shortcut for each KiB of a MiB, in trees of at least this height.
+const SHORTCUTS: usize = 1024;
+const STRETCH_BITS: u32 = 10;
+const TALL: u32 = 3;
 const NONE: u32 = u32::MAX;
 
 /// Sorted keys with a value each. Unused keys are `usize::MAX`, so a search needs no branch.
@@ -117,6 +123,11 @@ pub struct OrderedMap<V> {
     branches: Arena<u32>,
     root: u32,
     height: u32,
+    /// For each branch just above the leaves, keys that are sure to lie under it. Empty for others.
+    ranges: Vec<Range<usize>>,
+    /// For each stretch of keys, the lowest branch that it last led to. Mappings cluster, so in a
+    /// tall tree this usually saves the walk down.
+    shortcuts: Vec<Cell<u32>>,
 }
 
 impl<V> Default for OrderedMap<V> {
@@ -126,6 +137,8 @@ impl<V> Default for OrderedMap<V> {
             branches: Arena { nodes: Vec::new(), vacant: NONE },
             root: NONE,
             height: 0,
+            ranges: Vec::new(),
+            shortcuts: Vec::new(),
         }
     }
 }
@@ -140,16 +153,33 @@ impl<V: Copy + Default> OrderedMap<V> {
 
     #[inline(always)]
     fn leaf_index(&self, key: usize) -> usize {
-        let (mut node, mut height) = (self.root, self.height);
-        while height > 0 {
-            (node, height) = (self.child_for(node, key).1, height - 1);
-            if height == 0 {
-                // A leaf of a large map is seldom in the cache, and its lines are needed one after another.
-                let leaf = self.leaves.nodes.as_ptr().wrapping_add(node as usize).cast::<u8>();
-                (0..size_of::<Node<V>>()).step_by(CACHE_LINE).for_each(|at| sys::prefetch(leaf.wrapping_add(at)));
-            }
+        if self.height == 0 {
+            return self.root as usize;
         }
-        node as usize
+        let shortcut = self.shortcuts.get((key >> STRETCH_BITS) % SHORTCUTS);
+        let leads_to_key = |&branch: &u32| self.ranges.get(branch as usize).is_some_and(|range| range.contains(&key));
+        let branch = shortcut.map(Cell::get).filter(leads_to_key).unwrap_or_else(|| {
+            let branch = (1..self.height).fold(self.root, |node, _| self.child_for(node, key).1);
+            shortcut.inspect(|shortcut| shortcut.set(branch));
+            branch
+        });
+        let leaf = self.child_for(branch, key).1 as usize;
+        // A leaf of a large map is seldom in the cache, and its lines are needed one after another.
+        let start = self.leaves.nodes.as_ptr().wrapping_add(leaf).cast::<u8>();
+        (0..size_of::<Node<V>>()).step_by(CACHE_LINE).for_each(|at| sys::prefetch(start.wrapping_add(at)));
+        leaf
+    }
+
+    fn add_branch(&mut self, branch: Node<u32>, range: Range<usize>) -> u32 {
+        let index = self.branches.add(branch);
+        self.ranges.resize(self.branches.nodes.len(), 0..0);
+        self.ranges[index as usize] = range;
+        index
+    }
+
+    fn discard_branch(&mut self, index: u32) {
+        self.branches.discard(index);
+        self.ranges[index as usize] = 0..0;
     }
 
     /// Where `key` falls among the pairs. The answer holds until the map changes.
@@ -231,8 +261,11 @@ impl<V: Copy + Default> OrderedMap<V> {
             let mut root = Node::empty();
             root.insert(0, 0, self.root);
             root.insert(1, bound, right);
-            self.root = self.branches.add(root);
+            self.root = self.add_branch(root, if self.height == 0 { 0..usize::MAX } else { 0..0 });
             self.height += 1;
+            if self.height == TALL {
+                self.shortcuts.resize(SHORTCUTS, Cell::new(NONE));
+            }
         }
     }
 
@@ -260,7 +293,9 @@ impl<V: Copy + Default> OrderedMap<V> {
         }
         let mut right = branch.split_and_insert(WIDTH / 2, at + 1, bound, sibling);
         let bound = std::mem::take(&mut right.keys[0]);
-        Some((bound, self.branches.add(right)))
+        let Range { start, end } = self.ranges[node as usize];
+        self.ranges[node as usize].end = end.min(bound);
+        Some((bound, self.add_branch(right, start.max(bound)..end)))
     }
 
     #[inline(always)]
@@ -275,7 +310,7 @@ impl<V: Copy + Default> OrderedMap<V> {
         }
     }
 
-    pub fn remove_range(&mut self, keys: std::ops::Range<usize>) {
+    pub fn remove_range(&mut self, keys: Range<usize>) {
         // From the top, so that the pairs of a leaf need not move down.
         while let Some((key, _)) = self.at_or_below(keys.end - 1).filter(|last| last.0 >= keys.start) {
             let Position { leaf, mut rank } = self.seek(key);
@@ -295,7 +330,8 @@ impl<V: Copy + Default> OrderedMap<V> {
         self.prune_under(self.root, self.height, key);
         while self.height > 0 && self.branches.nodes[self.root as usize].len == 1 {
             let only_child = self.branches.nodes[self.root as usize].values[0];
-            self.branches.discard(replace(&mut self.root, only_child));
+            self.discard_branch(self.root);
+            self.root = only_child;
             self.height -= 1;
         }
     }
@@ -322,7 +358,7 @@ impl<V: Copy + Default> OrderedMap<V> {
         branch.keys[0] = 0;
         let emptied = branch.len == 0;
         if emptied {
-            self.branches.discard(node);
+            self.discard_branch(node);
         }
         emptied
     }
@@ -376,6 +412,7 @@ mod tests {
         let mut leaves = Vec::new();
         for _ in 0..2 {
             (0..100_000).for_each(|i| map.insert(i * 7919 % 100_000, ()));
+            assert!((0..100_000).all(|key| map.get(key).is_some()));
             assert!(map.height <= 5, "height {}", map.height);
             leaves.push(map.leaves.nodes.len());
             (0..100_000).for_each(|key| map.remove(key));

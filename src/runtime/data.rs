@@ -35,6 +35,7 @@ impl Runtime {
 }
 
 impl Session {
+    #[inline(always)]
     fn move_data(&mut self, timing: Timing) -> Result<Option<Pending>> {
         let manner = Manner { issued: timing == Timing::Issued, ..self.manner() };
         if !self.lane.work.request.strided.is_empty() {

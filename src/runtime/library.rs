@@ -204,9 +204,10 @@ impl Registry {
         Ok(is_unified)
     }
 
-    pub fn register(&self, mut registration: Registration) {
+    pub fn register(&self, mut registration: Registration) -> bool {
         let object = LoadedObject::holding(registration.key).unwrap_or_default();
-        if !object.is_program {
+        let is_program = object.is_program;
+        if !is_program {
             gate::note_thread_uses_loader();
         }
         let mut state = lock(&self.state);
@@ -224,6 +225,7 @@ impl Registry {
         }
         state.libraries.push(library);
         self.changed();
+        is_program
     }
 
     /// The program itself is never retired, since it never goes.

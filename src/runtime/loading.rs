@@ -49,12 +49,14 @@ struct Global<'a> {
 }
 
 impl Runtime {
-    pub fn register(&self, registration: Registration) {
-        self.registry.register(registration);
+    /// Returns whether it is the program itself that has registered.
+    pub fn register(&self, registration: Registration) -> bool {
+        let is_program = self.registry.register(registration);
         if self.config().start_early {
             // The driver's exit handler then comes before the program's own, and so runs after them.
             self.devices();
         }
+        is_program
     }
 
     pub fn require(&self, requirements: Requirements) {
@@ -101,7 +103,7 @@ impl Runtime {
         Ok(snapshot.generation)
     }
 
-    fn attach_observers(&self) {
+    pub fn attach_observers(&self) {
         if !self.observers.are_attached() {
             let _turn = self.gate.take_turn();
             if !self.observers.are_attached() {

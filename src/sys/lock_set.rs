@@ -5,10 +5,12 @@
 //! same safely, but costs a launch a tenth of its time in finding the right one.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crossbeam_utils::{Backoff, CachePadded};
+use once_cell::race::OnceBox;
 
 const LOCKS: usize = u64::BITS as usize;
 
@@ -18,31 +20,35 @@ struct Lock<T> {
     value: UnsafeCell<T>,
 }
 
-pub struct LockSet<T>(Box<[CachePadded<Lock<T>>; LOCKS]>);
+type Locks<T> = [CachePadded<Lock<T>>; LOCKS];
+
+/// The locks and their values are made at the first use, which most devices never see.
+#[derive(Default)]
+pub struct LockSet<T>(OnceBox<Locks<T>>);
 
 // SAFETY: a value is reached only through the one `Holding` that has its lock.
-unsafe impl<T: Send> Sync for LockSet<T> {}
+unsafe impl<T: Send> Sync for Lock<T> {}
 
-impl<T: Default> Default for LockSet<T> {
-    fn default() -> Self {
+impl<T: Default> LockSet<T> {
+    #[cold]
+    fn make() -> Box<Locks<T>> {
         let locks: Box<[_]> = (0..LOCKS).map(|_| CachePadded::default()).collect();
-        Self(locks.try_into().unwrap_or_else(|_| unreachable!("there are LOCKS of them")))
+        locks.try_into().unwrap_or_else(|_| unreachable!("there are LOCKS of them"))
     }
-}
 
-impl<T> LockSet<T> {
     /// Takes the locks in `mask`, in rising order.
     #[inline(always)]
     pub fn lock(&self, mask: u64) -> Holding<'_, T> {
+        let locks = self.0.get_or_init(Self::make);
         let mut rest = mask;
         while rest != 0 {
-            let is_held = &self.0[rest.trailing_zeros() as usize % LOCKS].is_held;
+            let is_held = &locks[rest.trailing_zeros() as usize % LOCKS].is_held;
             if is_held.swap(true, Ordering::Acquire) {
                 poll(is_held);
             }
             rest &= rest - 1;
         }
-        Holding { locks: &self.0, mask }
+        Holding { locks, mask, values: PhantomData }
     }
 }
 
@@ -56,8 +62,10 @@ fn poll(is_held: &AtomicBool) {
 }
 
 pub struct Holding<'a, T> {
-    locks: &'a [CachePadded<Lock<T>>; LOCKS],
+    locks: &'a Locks<T>,
     mask: u64,
+    /// It may be shared between threads only if the values may.
+    values: PhantomData<&'a mut T>,
 }
 
 impl<T> Holding<'_, T> {

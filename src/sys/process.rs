@@ -1,6 +1,6 @@
 //! The process around us: its loaded objects, threads, stack and exit.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -43,6 +43,11 @@ unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _size: usize, search
 }
 
 impl LoadedObject {
+    /// The name by which `dlopen` finds it again. The program's is empty.
+    pub fn loader_name(&self) -> Option<CString> {
+        CString::new(if self.is_program { &[] } else { self.path.as_os_str().as_bytes() }).ok()
+    }
+
     /// Unlike `dladdr`, this does not wait for the lock under which constructors run.
     pub fn holding(address: HostAddr) -> Option<Self> {
         let mut search = Search { address, visited: 0, found: None };

@@ -6,6 +6,9 @@ use std::num::NonZeroUsize;
 
 use once_cell::race::OnceNonZeroUsize;
 
+use super::LoadedObject;
+use crate::address::HostAddr;
+
 /// A libomp routine of type `F`, looked up on first use. No lock is held during the look-up,
 /// because `dlsym` waits for the loader, whose constructors call us.
 pub struct LibompSymbol<F> {
@@ -43,13 +46,11 @@ fn find(name: &CStr) -> Option<NonZeroUsize> {
 /// The libomp that is already in the process. Opening one by name could load a second.
 fn libomp() -> Option<*mut c_void> {
     const ALREADY_LOADED: i32 = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-    // SAFETY: all strings end with a zero, `info` is plain data, and NOLOAD runs no constructor.
-    unsafe {
-        let landmark = libc::dlsym(libc::RTLD_DEFAULT, c"__kmpc_fork_call".as_ptr());
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let global = (!landmark.is_null() && libc::dladdr(landmark, &mut info) != 0).then_some(info.dli_fname);
-        // A library opened with RTLD_LOCAL, as by Python, keeps its libomp out of the global scope.
-        let local = [c"libomp.so.5", c"libomp.so", c"libiomp5.so"].map(CStr::as_ptr);
-        global.into_iter().chain(local).map(|path| libc::dlopen(path, ALREADY_LOADED)).find(|handle| !handle.is_null())
-    }
+    // SAFETY: the name ends with a zero.
+    let landmark = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__kmpc_fork_call".as_ptr()) };
+    let global = LoadedObject::holding(HostAddr::of(landmark)).and_then(|object| object.loader_name());
+    // A library opened with RTLD_LOCAL, as by Python, keeps its libomp out of the global scope.
+    let paths = global.as_deref().into_iter().chain([c"libomp.so.5", c"libomp.so", c"libiomp5.so"]);
+    // SAFETY: the path ends with a zero, and NOLOAD runs no constructor.
+    paths.map(|path| unsafe { libc::dlopen(path.as_ptr(), ALREADY_LOADED) }).find(|handle| !handle.is_null())
 }

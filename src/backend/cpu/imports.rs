@@ -3,6 +3,8 @@
 use std::ffi::{CString, c_void};
 
 use super::{openmp, program};
+use crate::address::HostAddr;
+use crate::sys::LoadedObject;
 
 /// Prefixes of the names that this library exports.
 const OUR_PREFIXES: [&str; 6] = ["omp", "__tgt_", "__kmpc_", "llvm", "__llvm", "ferry_"];
@@ -19,11 +21,10 @@ pub fn replacement(name: &str) -> Option<usize> {
 fn our_export(name: &str) -> Option<usize> {
     OUR_PREFIXES.iter().find(|prefix| name.starts_with(**prefix))?;
     let name = CString::new(name).ok()?;
-    // SAFETY: `info` is plain data, NOLOAD runs no constructor, and this library is never unloaded.
+    let ourselves = LoadedObject::holding(HostAddr::of(our_export as *const c_void))?.loader_name()?;
+    // SAFETY: NOLOAD runs no constructor, and this library is never unloaded.
     unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(our_export as *const c_void, &mut info);
-        let library = libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
+        let library = libc::dlopen(ourselves.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
         libc::dlsym(library, name.as_ptr()).as_ref().map(|function| std::ptr::from_ref(function).expose_provenance())
     }
 }

@@ -26,7 +26,8 @@ impl Memory {
         if len < HUGE_PAGE {
             return map(len);
         }
-        let stagger = if len > HUGE_PAGE { self.large_blocks.fetch_add(1, Ordering::Relaxed) % STAGGERS * PAGE } else { 0 };
+        let stagger =
+            if len > HUGE_PAGE { self.large_blocks.fetch_add(1, Ordering::Relaxed) % STAGGERS * PAGE } else { 0 };
         let len = len.checked_add(stagger).ok_or(DeviceError::OutOfMemory)?;
         let start = map_aligned(len)?;
         // A short program touches a few pages of its first slab, and should not wait for 2 MiB of zeros.

@@ -4,6 +4,8 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use once_cell::race::OnceBool;
+
 use super::abi::{Address, Callback, Data, Lookup, StartToolResult};
 use crate::sys::LibompSymbol;
 
@@ -95,11 +97,12 @@ extern "C" fn finalize(_data: *mut Data) {
 }
 
 /// Looks where the specification has a runtime look for a tool.
-fn tool_may_exist() -> bool {
+pub fn tool_may_exist() -> bool {
     if std::env::var_os("OMP_TOOL").is_some_and(|value| value.eq_ignore_ascii_case("disabled")) {
         return false;
     }
-    std::env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) || tool_is_loaded()
+    static IS_LOADED: OnceBool = OnceBool::new();
+    std::env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) || IS_LOADED.get_or_init(tool_is_loaded)
 }
 
 /// libomp has an `ompt_start_tool` of its own that passes the call on, so a tool may come after it

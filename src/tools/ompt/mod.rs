@@ -10,6 +10,8 @@ mod entry_points;
 mod region;
 mod trace;
 
+pub use connection::tool_may_exist;
+
 use std::ffi::{CString, c_int};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
