@@ -6,13 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, ptr, thread};
 
 use super::memory::HUGE_PAGE;
-use super::threads;
+use super::{streaming, threads};
 use crate::backend::Rows;
 
 /// Each thread of a shared copy gets at least this much: about ten times the cost of starting it.
 const BYTES_PER_THREAD: usize = 4 << 20;
 /// A socket's memory channels are full with about this many copying.
 const MAX_THREADS: usize = 8;
+/// From this size the two sides outgrow the cache that a core can count on, so a kernel would not
+/// find the data there anyway.
+const STREAMED: usize = 32 << 20;
 
 /// Threads of this process that are at work on large copies.
 static COPYING: AtomicUsize = AtomicUsize::new(0);
@@ -81,17 +84,25 @@ unsafe fn large(to: usize, from: usize, len: usize) {
     let copying = COPYING.fetch_add(1, Ordering::Relaxed) + 1;
     let helpers = idle_cores(copying).min((len / BYTES_PER_THREAD).min(MAX_THREADS) - 1);
     COPYING.fetch_add(helpers, Ordering::Relaxed);
+    let copy_piece = |offset: usize, piece: usize| {
+        let (to, from) = (to + offset, from + offset);
+        // SAFETY: the caller's contract, and each piece is copied once.
+        unsafe {
+            match len {
+                ..STREAMED => plain(to, from, piece),
+                _ => streaming::copy(ptr::with_exposed_provenance_mut(to), ptr::with_exposed_provenance(from), piece),
+            }
+        }
+    };
     if helpers == 0 {
-        // SAFETY: the caller's contract.
-        unsafe { plain(to, from, len) };
+        copy_piece(0, len);
     } else {
         let next = AtomicUsize::new(0);
         let take_pieces = || {
             while let offset = next.fetch_add(HUGE_PAGE, Ordering::Relaxed)
                 && offset < len
             {
-                // SAFETY: the caller's contract, and each piece is taken once.
-                unsafe { plain(to + offset, from + offset, HUGE_PAGE.min(len - offset)) };
+                copy_piece(offset, HUGE_PAGE.min(len - offset));
             }
         };
         threads::run_with_helpers(helpers, take_pieces);
@@ -141,10 +152,11 @@ mod tests {
 
     #[test]
     fn a_large_copy_of_odd_length_is_exact() {
-        let len = 3 * BYTES_PER_THREAD + 17;
-        let (from, mut to) = (pattern(len), vec![0u8; len + 2]);
-        // SAFETY: both ranges lie within the vectors.
-        unsafe { bytes(to[1..].as_mut_ptr().expose_provenance(), from.as_ptr().expose_provenance(), len) };
-        assert!(to[0] == 0 && to[1..=len] == from && to[len + 1] == 0);
+        for len in [3 * BYTES_PER_THREAD + 17, STREAMED + 17] {
+            let (from, mut to) = (pattern(len), vec![0u8; len + 2]);
+            // SAFETY: both ranges lie within the vectors.
+            unsafe { bytes(to[1..].as_mut_ptr().expose_provenance(), from.as_ptr().expose_provenance(), len) };
+            assert!(to[0] == 0 && to[1..=len] == from && to[len + 1] == 0);
+        }
     }
 }

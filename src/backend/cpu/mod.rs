@@ -13,6 +13,7 @@ mod program;
 mod queue;
 mod relink;
 mod shared_object;
+mod streaming;
 mod threads;
 
 use std::sync::Arc;
