@@ -362,3 +362,26 @@ fn updating_one_element_meets_only_its_own_pointer() {
     let updated = real.run(&Construct { kind: Kind::Update, items, attachments: Vec::new() });
     assert_eq!(updated.copies[0].3, [(HostAddr(rows + 16 * 5000), entered.pointer_writes[5000].1)]);
 }
+
+#[test]
+fn a_pointer_is_attached_however_long_its_shard_lay_empty() {
+    let section =
+        |begin, flags| Item { base: HostAddr(begin), begin: HostAddr(begin), len: 8, flags, ..Item::default() };
+    let construct =
+        |kind, item, attachments: &[_]| Construct { kind, items: vec![item], attachments: attachments.into() };
+    let (pointer, values) = (ORIGIN, HostAddr(ORIGIN + (3 << 20)));
+    let attach =
+        [Attachment { pointer: HostAddr(pointer), len: 8, base: values, begin: values, when: AttachWhen::EitherIsNew }];
+    let mut real = Real::default();
+    let pointers_written = |real: &mut Real| {
+        let entered = real.run(&construct(Kind::Enter, section(values.0, MapFlags::TO), &attach));
+        real.run(&construct(Kind::Exit, section(values.0, MapFlags::empty()), &[]));
+        entered.pointer_writes.len()
+    };
+    for idle in [0, 1, 254, 255, 256, 1000] {
+        assert_eq!((0..idle).map(|_| pointers_written(&mut real)).sum::<usize>(), 0);
+        real.run(&construct(Kind::Enter, section(pointer, MapFlags::TO), &[]));
+        assert_eq!((0..300).map(|_| pointers_written(&mut real)).sum::<usize>(), 300, "after {idle}");
+        real.run(&construct(Kind::Exit, section(pointer, MapFlags::empty()), &[]));
+    }
+}

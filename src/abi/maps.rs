@@ -79,22 +79,11 @@ impl RawItem {
 /// `maps` holds the compiler's arrays for this construct.
 #[inline(never)]
 pub unsafe fn decode(maps: &MapArrays, count: i32, construct: &Construct, request: &mut Request) -> Result<()> {
-    let (count, is_entry) = (count.max(0) as usize, is_entry(construct));
-    let MapArrays { bases, begins, sizes, types, names, mappers } = *maps;
-    for index in 0..count {
-        // SAFETY: each array has `count` elements, or is one of the two that may be null.
-        let (raw, mapper) = unsafe {
-            let name = Name(if names.is_null() { HostAddr::NULL } else { *names.add(index) });
-            let raw = RawItem {
-                base: *bases.add(index),
-                begin: *begins.add(index),
-                size: *sizes.add(index),
-                kind: *types.add(index),
-                name,
-            };
-            (raw, if mappers.is_null() { None } else { *mappers.add(index) })
-        };
-        if !raw.has(!(PLAIN | MEMBER_OF)) && mapper.is_none() && raw.is_sound() {
+    let is_entry = is_entry(construct);
+    for index in 0..count.max(0) as usize {
+        // SAFETY: the caller's contract.
+        let (raw, mapper) = unsafe { read(maps, index) };
+        if !raw.has(!PLAIN) && mapper.is_none() && raw.is_sound() {
             request.items.push(raw.item());
         } else if raw.kind == ATTACH && raw.size == WORD as i64 && raw.base.0 >= NULL_PAGE {
             // From clang 22, one of these follows every section of a pointer.
@@ -103,13 +92,37 @@ pub unsafe fn decode(maps: &MapArrays, count: i32, construct: &Construct, reques
                 request.attachments.push(Attachment { pointer: raw.base, len: WORD, base, begin: raw.begin, when });
             }
         } else {
-            let mut decoder =
-                Decoder { request, construct, inherited: 0, components: 0, stack: None, array: None, run: None };
-            // SAFETY: the entry and its mapper are the compiler's.
-            unsafe { decoder.add_listed(raw, mapper, HostAddr::of(bases.wrapping_add(index)))? };
+            // SAFETY: the caller's contract.
+            unsafe { decode_in_full(maps, index, construct, request)? };
         }
     }
     Ok(())
+}
+
+/// # Safety
+/// `maps` holds the compiler's arrays, which have an entry `index`.
+#[inline(always)]
+unsafe fn read(maps: &MapArrays, index: usize) -> (RawItem, Option<Mapper>) {
+    let MapArrays { bases, begins, sizes, types, names, mappers } = *maps;
+    // SAFETY: the caller's contract; only these two arrays may be null.
+    unsafe {
+        let name = Name(if names.is_null() { HostAddr::NULL } else { *names.add(index) });
+        let mapper = if mappers.is_null() { None } else { *mappers.add(index) };
+        let (base, begin, size, kind) = (*bases.add(index), *begins.add(index), *sizes.add(index), *types.add(index));
+        (RawItem { base, begin, size, kind, name }, mapper)
+    }
+}
+
+/// # Safety
+/// As for [`read`].
+#[inline(never)]
+unsafe fn decode_in_full(maps: &MapArrays, index: usize, construct: &Construct, request: &mut Request) -> Result<()> {
+    let mut decoder = Decoder { request, construct, inherited: 0, components: 0, stack: None, array: None, run: None };
+    // SAFETY: the entry and its mapper are the compiler's.
+    unsafe {
+        let (raw, mapper) = read(maps, index);
+        decoder.add_listed(raw, mapper, HostAddr::of(maps.bases.wrapping_add(index)))
+    }
 }
 
 #[inline(always)]
@@ -141,7 +154,6 @@ impl Decoder<'_> {
     ///
     /// # Safety
     /// The entry and the mapper are the compiler's.
-    #[inline(never)]
     unsafe fn add_listed(&mut self, mut raw: RawItem, mapper: Option<Mapper>, slot: HostAddr) -> Result<()> {
         if raw.has(NON_CONTIGUOUS) && self.construct.kind == ConstructKind::Update {
             let base = if raw.has(POINTER_AND_OBJECT) { HostAddr(sys::read_host_word(raw.base)) } else { raw.base };

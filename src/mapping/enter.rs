@@ -50,9 +50,8 @@ impl Table {
                 flags.contains(MapFlags::TO) && (role.contains(Role::CREATED) || flags.contains(MapFlags::ALWAYS))
             });
         }
-        for link in 0..plan.links.len() {
-            let (index, holder, pointee) = plan.links[link];
-            locked.plan_attachment(&request.attachments[index as usize], (holder, pointee), plan, manner);
+        if !plan.links.is_empty() {
+            locked.plan_attachments(&request.attachments, plan, manner);
         }
         locked.conclude(plan);
         Ok(())
@@ -97,6 +96,7 @@ impl Locked<'_> {
     }
 
     /// Overlaps and bare pointers come last, so that they find what later items have created.
+    #[inline(never)]
     fn place_the_rest(&mut self, items: &[Item], plan: &mut Plan, manner: Manner) -> Verdict {
         for (index, item) in items.iter().enumerate().filter(|(_, item)| item.is_mapped()) {
             if plan.homes[index] == ABSENT {
@@ -116,7 +116,8 @@ impl Locked<'_> {
     fn create(&mut self, position: Position, index: usize, item: &Item, plan: &mut Plan, manner: Manner) -> u32 {
         let place = plan.touched.len() as u32;
         let state = if manner.exclusive { State::Exclusive } else { State::Entering };
-        let entry = Entry { scratch: place, ..Entry::new(item.begin, item.len, item.base, item.name, state) };
+        let entry =
+            Entry { scratch: place, references: 1, ..Entry::new(item.begin, item.len, item.base, item.name, state) };
         let id = self.insert(position, entry);
         let (flags, role) = (item.flags, Role::COUNTED | Role::CREATED | Role::OWNED);
         let (host, len, block) = (item.begin, item.len, entry.block);
@@ -134,14 +135,17 @@ impl Locked<'_> {
         plan.clear();
     }
 
+    /// A new mapping starts with the usual reference.
     #[inline(always)]
     fn count_references(&mut self, plan: &mut Plan) {
         plan.entered = self.held();
         let counted = plan.touched.iter().filter(|touched| touched.role.contains(Role::COUNTED));
         if !plan.flags.intersects(MapFlags::HOLD | MapFlags::RETURN) {
-            return counted.for_each(|touched| self.entry_mut(touched.id).add_reference(false));
+            let found = counted.filter(|touched| !touched.is_created());
+            return found.for_each(|touched| self.entry_mut(touched.id).add_reference(false));
         }
         for touched in counted {
+            self.entry_mut(touched.id).references -= u32::from(touched.is_created());
             self.entry_mut(touched.id).add_reference(touched.flags.contains(MapFlags::HOLD));
             if touched.flags.contains(MapFlags::RETURN) {
                 self.expose(touched.id);
@@ -174,6 +178,14 @@ impl Locked<'_> {
                 }
             };
             plan.links.push((index as u32, holder, pointee));
+        }
+    }
+
+    #[inline(never)]
+    fn plan_attachments(&mut self, attachments: &[Attachment], plan: &mut Plan, manner: Manner) {
+        for link in 0..plan.links.len() {
+            let (index, holder, pointee) = plan.links[link];
+            self.plan_attachment(&attachments[index as usize], (holder, pointee), plan, manner);
         }
     }
 

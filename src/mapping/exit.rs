@@ -114,8 +114,7 @@ impl Locked<'_> {
         let mut unsettled = ShardSet::default();
         for touched in plan.touched.iter_mut().filter(|touched| scope.covers(touched.role)) {
             let entry = self.entry_mut(touched.id);
-            let count = if touched.flags.contains(MapFlags::HOLD) { &mut entry.holds } else { &mut entry.references };
-            *count = if touched.flags.contains(MapFlags::DELETE) { 0 } else { count.saturating_sub(1) };
+            entry.drop_reference(touched.flags);
             if entry.references == 0 && entry.holds == 0 && !entry.is_permanent() {
                 if entry.state == State::Ready {
                     entry.state = State::Leaving;

@@ -110,10 +110,63 @@ impl<V: Copy + Default> Arena<V> {
     }
 }
 
+/// Where a key falls among the pairs. It holds until the map changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
-    leaf: usize,
+    leaf: u32,
+    rank: u8,
+}
+
+impl Position {
+    /// Of any key, in a map that has never had one.
+    pub const FIRST: Self = Self { leaf: 0, rank: 0 };
+
+    #[inline(always)]
+    fn new(leaf: usize, rank: usize) -> Self {
+        Self { leaf: leaf as u32, rank: rank as u8 }
+    }
+
+    #[inline(always)]
+    fn leaf_and_rank(self) -> (usize, usize) {
+        (self.leaf as usize, self.rank.into())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Cursor<'a, V> {
+    leaves: &'a [Node<V>],
+    leaf: &'a Node<V>,
+    index: usize,
     rank: usize,
+}
+
+impl<V: Copy + Default> Cursor<'_, V> {
+    #[inline(always)]
+    pub fn position(self) -> Position {
+        Position::new(self.index, self.rank)
+    }
+
+    /// The pair with the greatest key at or below the one that was sought.
+    #[inline(always)]
+    pub fn before(self) -> Option<(usize, V)> {
+        match self.rank {
+            0 => self.leaves.get(self.leaf.previous as usize).map(|leaf| leaf.get(leaf.len as usize - 1)),
+            rank => Some(self.leaf.get(rank - 1)),
+        }
+    }
+
+    /// The pairs with keys above the one that was sought, in order.
+    #[inline(always)]
+    pub fn after(self) -> impl Iterator<Item = (usize, V)> {
+        let (mut leaf, mut at) = (self.leaf, self.rank);
+        std::iter::from_fn(move || {
+            if at == leaf.len as usize {
+                (leaf, at) = (self.leaves.get(leaf.next as usize)?, 0);
+            }
+            at += 1;
+            Some(leaf.get(at - 1))
+        })
+    }
 }
 
 /// A branch's key is a lower bound of the keys under that child, but for the first, which counts
@@ -127,7 +180,7 @@ pub struct OrderedMap<V> {
     ranges: Vec<Range<usize>>,
     /// For each stretch of keys, the lowest branch that it last led to. Mappings cluster, so in a
     /// tall tree this usually saves the walk down.
-    shortcuts: Vec<Cell<u32>>,
+    shortcuts: Option<Box<[Cell<u32>; SHORTCUTS]>>,
 }
 
 impl<V> Default for OrderedMap<V> {
@@ -138,7 +191,7 @@ impl<V> Default for OrderedMap<V> {
             root: NONE,
             height: 0,
             ranges: Vec::new(),
-            shortcuts: Vec::new(),
+            shortcuts: None,
         }
     }
 }
@@ -151,12 +204,10 @@ impl<V: Copy + Default> OrderedMap<V> {
         (at, branch.values[at % WIDTH])
     }
 
+    /// The leaf for `key` in a tree that has branches, and its rank there.
     #[inline(always)]
-    fn leaf_index(&self, key: usize) -> usize {
-        if self.height == 0 {
-            return self.root as usize;
-        }
-        let shortcut = self.shortcuts.get((key >> STRETCH_BITS) % SHORTCUTS);
+    fn descend(&self, key: usize) -> (usize, usize) {
+        let shortcut = self.shortcuts.as_ref().map(|shortcuts| &shortcuts[(key >> STRETCH_BITS) % SHORTCUTS]);
         let leads_to_key = |&branch: &u32| self.ranges.get(branch as usize).is_some_and(|range| range.contains(&key));
         let branch = shortcut.map(Cell::get).filter(leads_to_key).unwrap_or_else(|| {
             let branch = (1..self.height).fold(self.root, |node, _| self.child_for(node, key).1);
@@ -167,7 +218,7 @@ impl<V: Copy + Default> OrderedMap<V> {
         // A leaf of a large map is seldom in the cache, and its lines are needed one after another.
         let start = self.leaves.nodes.as_ptr().wrapping_add(leaf).cast::<u8>();
         (0..size_of::<Node<V>>()).step_by(CACHE_LINE).for_each(|at| sys::prefetch(start.wrapping_add(at)));
-        leaf
+        (leaf, self.leaves.nodes[leaf].rank(key))
     }
 
     fn add_branch(&mut self, branch: Node<u32>, range: Range<usize>) -> u32 {
@@ -182,48 +233,30 @@ impl<V: Copy + Default> OrderedMap<V> {
         self.ranges[index as usize] = 0..0;
     }
 
-    /// Where `key` falls among the pairs. The answer holds until the map changes.
+    /// Where `key` falls among the pairs. `None` if there has never been any.
     #[inline(always)]
-    pub fn seek(&self, key: usize) -> Position {
-        // Most shards hold a few entries, and the same ones from one launch to the next.
-        if let Some(root) =
-            self.leaves.nodes.get(self.root as usize).filter(|root| self.height == 0 && key < root.keys[3])
-        {
-            let rank = root.keys[..3].iter().take_while(|&&other| other <= key).count();
-            return Position { leaf: self.root as usize, rank };
+    pub fn seek(&self, key: usize) -> Option<Cursor<'_, V>> {
+        let leaves = self.leaves.nodes.as_slice();
+        if self.height == 0 {
+            let leaf = leaves.get(self.root as usize)?;
+            // Most shards hold a few entries, and the same ones from one launch to the next.
+            let rank = match leaf.keys[..4].iter().position(|&other| key < other) {
+                Some(rank) => rank,
+                None => leaf.rank(key.min(usize::MAX - 1)),
+            };
+            return Some(Cursor { leaves, leaf, index: self.root as usize, rank });
         }
-        let key = key.min(usize::MAX - 1);
-        let leaf = self.leaf_index(key);
-        Position { leaf, rank: self.leaves.nodes.get(leaf).map_or(0, |leaf| leaf.rank(key)) }
-    }
-
-    /// The pair with the greatest key at or below the one that was sought.
-    #[inline(always)]
-    pub fn before(&self, position: Position) -> Option<(usize, V)> {
-        let leaf = self.leaves.nodes.get(position.leaf)?;
-        match position.rank {
-            0 => self.leaves.nodes.get(leaf.previous as usize).map(|leaf| leaf.get(leaf.len as usize - 1)),
-            rank => Some(leaf.get(rank - 1)),
-        }
-    }
-
-    /// The pairs with keys above the one that was sought, in order.
-    #[inline(always)]
-    pub fn after(&self, position: Position) -> impl Iterator<Item = (usize, V)> {
-        let (mut leaf, mut at) = (self.leaves.nodes.get(position.leaf), position.rank);
-        std::iter::from_fn(move || {
-            if at == leaf?.len as usize {
-                (leaf, at) = (self.leaves.nodes.get(leaf?.next as usize), 0);
-            }
-            let pair = leaf?.get(at);
-            at += 1;
-            Some(pair)
-        })
+        let (index, rank) = self.descend(key.min(usize::MAX - 1));
+        Some(Cursor { leaves, leaf: &leaves[index], index, rank })
     }
 
     #[inline(always)]
     pub fn at_or_below(&self, key: usize) -> Option<(usize, V)> {
-        self.before(self.seek(key))
+        self.seek(key)?.before()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.height == 0 && self.leaves.nodes.get(self.root as usize).is_none_or(|root| root.len == 0)
     }
 
     pub fn get(&self, key: usize) -> Option<V> {
@@ -232,13 +265,19 @@ impl<V: Copy + Default> OrderedMap<V> {
 
     #[inline(always)]
     pub fn above(&self, key: usize) -> impl Iterator<Item = (usize, V)> {
-        self.after(self.seek(key))
+        self.seek(key).into_iter().flat_map(Cursor::after)
+    }
+
+    #[inline(always)]
+    fn position(&self, key: usize) -> Position {
+        self.seek(key).map_or(Position::FIRST, Cursor::position)
     }
 
     /// Adds a pair, or replaces the value of `key`, which is below `usize::MAX`.
     pub fn insert(&mut self, key: usize, value: V) {
-        let position = self.seek(key);
-        match self.leaves.nodes.get_mut(position.leaf).zip(position.rank.checked_sub(1)) {
+        let position = self.position(key);
+        let (leaf, rank) = position.leaf_and_rank();
+        match self.leaves.nodes.get_mut(leaf).zip(rank.checked_sub(1)) {
             Some((leaf, at)) if leaf.keys[at] == key => leaf.values[at] = value,
             _ => self.insert_at(position, key, value),
         }
@@ -247,12 +286,14 @@ impl<V: Copy + Default> OrderedMap<V> {
     /// Adds a pair whose key is not there, at the position where that key was sought.
     #[inline(always)]
     pub fn insert_at(&mut self, position: Position, key: usize, value: V) {
-        match self.leaves.nodes.get_mut(position.leaf) {
-            Some(leaf) if (leaf.len as usize) < WIDTH => leaf.insert(position.rank, key, value),
+        let (leaf, rank) = position.leaf_and_rank();
+        match self.leaves.nodes.get_mut(leaf) {
+            Some(leaf) if (leaf.len as usize) < WIDTH => leaf.insert(rank, key, value),
             _ => self.insert_with_split(key, value),
         }
     }
 
+    #[cold]
     fn insert_with_split(&mut self, key: usize, value: V) {
         if self.root == NONE {
             self.root = self.leaves.add(Node::empty());
@@ -264,7 +305,7 @@ impl<V: Copy + Default> OrderedMap<V> {
             self.root = self.add_branch(root, if self.height == 0 { 0..usize::MAX } else { 0..0 });
             self.height += 1;
             if self.height == TALL {
-                self.shortcuts.resize(SHORTCUTS, Cell::new(NONE));
+                self.shortcuts.get_or_insert_with(|| Box::new([const { Cell::new(NONE) }; SHORTCUTS]));
             }
         }
     }
@@ -300,10 +341,10 @@ impl<V: Copy + Default> OrderedMap<V> {
 
     #[inline(always)]
     pub fn remove(&mut self, key: usize) {
-        let Position { leaf, rank } = self.seek(key);
-        let Some(leaf) = self.leaves.nodes.get_mut(leaf) else { return };
-        if rank > 0 && leaf.keys[rank - 1] == key {
-            leaf.remove(rank - 1);
+        let Some(Cursor { index, rank, .. }) = self.seek(key) else { return };
+        let leaf = &mut self.leaves.nodes[index];
+        if rank > 0 && leaf.keys[(rank - 1) % WIDTH] == key {
+            leaf.remove((rank - 1) % WIDTH);
             if leaf.len == 0 && self.height > 0 {
                 self.prune(key);
             }
@@ -313,7 +354,7 @@ impl<V: Copy + Default> OrderedMap<V> {
     pub fn remove_range(&mut self, keys: Range<usize>) {
         // From the top, so that the pairs of a leaf need not move down.
         while let Some((key, _)) = self.at_or_below(keys.end - 1).filter(|last| last.0 >= keys.start) {
-            let Position { leaf, mut rank } = self.seek(key);
+            let (leaf, mut rank) = self.position(key).leaf_and_rank();
             let leaf = &mut self.leaves.nodes[leaf];
             while rank > 0 && leaf.keys[rank - 1] >= keys.start {
                 rank -= 1;
@@ -326,6 +367,7 @@ impl<V: Copy + Default> OrderedMap<V> {
     }
 
     /// Takes out the empty leaf on the way to `key`, and any root left with one child.
+    #[cold]
     fn prune(&mut self, key: usize) {
         self.prune_under(self.root, self.height, key);
         while self.height > 0 && self.branches.nodes[self.root as usize].len == 1 {

@@ -9,6 +9,7 @@ use std::ops::{BitOr, BitOrAssign};
 
 use super::ordered::OrderedMap;
 use crate::address::{DeviceAddr, HostAddr};
+use crate::clause::MapFlags;
 use crate::event::Mapping;
 use crate::pool::Block;
 use crate::source::Name;
@@ -188,6 +189,16 @@ impl Entry {
     }
 
     #[inline(always)]
+    pub fn drop_reference(&mut self, flags: MapFlags) {
+        if !flags.intersects(MapFlags::HOLD | MapFlags::DELETE) {
+            self.references = self.references.saturating_sub(1);
+            return;
+        }
+        let count = if flags.contains(MapFlags::HOLD) { &mut self.holds } else { &mut self.references };
+        *count = if flags.contains(MapFlags::DELETE) { 0 } else { count.saturating_sub(1) };
+    }
+
+    #[inline(always)]
     pub fn is_permanent(&self) -> bool {
         self.traits.intersects(Traits::GLOBAL | Traits::ASSOCIATED)
     }
@@ -223,12 +234,13 @@ pub struct Shard {
     /// One more than the first vacant slot, or 0.
     vacant: u32,
     /// The attached pointers in this shard's entries, by host address, with their device values.
-    pub pointers: OrderedMap<DeviceAddr>,
+    pub pointers: Box<OrderedMap<DeviceAddr>>,
     /// The ranges of this shard's entries that issued transfers are moving.
     pub issued: Vec<(HostAddr, HostAddr)>,
     pub live: u32,
     pub far_bases: u32,
-    pub has_had_entries: bool,
+    /// How many more look-ups may find it empty before it counts as unused. 0: it may do so now.
+    pub grace: u8,
 }
 
 impl Shard {

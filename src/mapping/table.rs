@@ -10,6 +10,10 @@ use crate::address::HostAddr;
 use crate::sync::{self, AtomicBool, AtomicU64, Condvar, Holding, LockSet, Mutex};
 use crate::tickets::Tickets;
 
+/// Look-ups that find a shard empty before it counts as unused. Saying so writes to a word that all
+/// threads read, which must not happen in every launch.
+const GRACE: u8 = u8::MAX;
+
 #[derive(Default)]
 pub struct Wakings {
     count: u64,
@@ -19,7 +23,8 @@ pub struct Wakings {
 
 pub struct Table {
     shards: LockSet<Shard>,
-    /// The shards that have ever listed a span. The others need no lock to say "absent".
+    /// The shards that may list a span. The others need no lock to say "absent". Each changes its
+    /// bit under its own lock.
     used: AtomicU64,
     /// The shards that hold an entry with a far base. Each changes its bit under its own lock.
     far_bases: AtomicU64,
@@ -214,9 +219,11 @@ impl Locked<'_> {
     #[inline(always)]
     pub fn find(&mut self, begin: HostAddr, len: usize) -> Lookup {
         let first = shard_of(begin);
-        let spans = &self.shard(first).spans;
-        let position = spans.seek(begin.0);
-        match spans.before(position) {
+        let Some(cursor) = self.shard(first).spans.seek(begin.0) else {
+            return self.find_across_shards(begin, len, Position::FIRST);
+        };
+        let position = cursor.position();
+        match cursor.before() {
             Some((_, Span { end, id })) if begin < end => {
                 match id.shard() == first || self.need(ShardSet::one(id.shard())) {
                     false => Lookup::Unknown,
@@ -225,13 +232,14 @@ impl Locked<'_> {
                 }
             }
             _ if !is_in_one_granule(begin, len) => self.find_across_shards(begin, len, position),
-            _ => match spans.after(position).next() {
+            _ => match cursor.after().next() {
                 Some((start, span)) if start - begin.0 < len => Lookup::Overlapping(span.id),
                 _ => Lookup::Absent(position),
             },
         }
     }
 
+    #[cold]
     fn find_across_shards(&mut self, begin: HostAddr, len: usize, position: Position) -> Lookup {
         let shards = ShardSet::covering(begin, len);
         if !self.need(shards) {
@@ -252,8 +260,23 @@ impl Locked<'_> {
         if !first.without(self.table.used_shards()).is_empty() || !self.need(first) {
             return None;
         }
-        let (_, Span { end, id }) = self.shard(shard_of(begin)).spans.at_or_below(begin.0)?;
+        let Some((_, Span { end, id })) = self.shard(shard_of(begin)).spans.at_or_below(begin.0) else {
+            self.note_if_empty(shard_of(begin));
+            return None;
+        };
         (begin < end && len <= end - begin && self.need(ShardSet::one(id.shard()))).then_some(id)
+    }
+
+    /// A stack holds the pointers of most sections, and often held a mapping only long ago.
+    #[inline(always)]
+    fn note_if_empty(&mut self, index: usize) {
+        let shard = self.shard_mut(index);
+        if shard.spans.is_empty() {
+            shard.grace = shard.grace.saturating_sub(1);
+            if shard.grace == 0 {
+                self.table.used.fetch_and(!ShardSet::one(index).0, Relaxed);
+            }
+        }
     }
 
     /// The entry that a bare pointer leads to: the one that holds it, or else the nearest above it
@@ -274,8 +297,7 @@ impl Locked<'_> {
     pub fn insert(&mut self, position: Position, entry: Entry) -> EntryId {
         let (home, begin, end) = (shard_of(entry.begin), entry.begin, entry.begin + entry.len);
         let shard = self.shard_mut(home);
-        let (id, is_first) =
-            (EntryId::new(home, shard.add(entry)), !std::mem::replace(&mut shard.has_had_entries, true));
+        let (id, is_first) = (EntryId::new(home, shard.add(entry)), std::mem::replace(&mut shard.grace, GRACE) == 0);
         shard.spans.insert_at(position, begin.0, Span { end, id });
         // Its base and its last byte are in its own granule, nearly always.
         if is_first || !are_in_one_granule(entry.base, begin, end) {
@@ -285,6 +307,7 @@ impl Locked<'_> {
     }
 
     /// Adds what stands for the entry outside its own shard.
+    #[cold]
     fn add_traces(&mut self, id: EntryId) {
         let entry @ Entry { begin, len, .. } = *self.entry(id);
         let shards = ShardSet::covering(begin, len);
@@ -320,6 +343,7 @@ impl Locked<'_> {
     }
 
     /// Removes all else that stood for an entry which has just been vacated.
+    #[cold]
     fn remove_traces(&mut self, id: EntryId) {
         let entry @ Entry { begin, len, .. } = *self.entry(id);
         if entry.traits.contains(Traits::HAS_POINTERS) {

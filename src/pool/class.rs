@@ -1,7 +1,7 @@
 //! Size classes: 16, 32, 48 and 64 bytes, then four to each doubling.
 
 pub const LARGEST: usize = 256 << 10;
-pub const COUNT: usize = SizeClass::holding(LARGEST).index() + 1;
+pub const COUNT: usize = SizeClass::computed(LARGEST).index() + 1;
 /// A block is aligned to the largest power of two that divides its size, up to this.
 pub const BEST_ALIGNMENT: usize = 4096;
 
@@ -17,10 +17,24 @@ const BYTES: [u32; COUNT] = {
     bytes
 };
 
+/// The class of each multiple of 16 bytes, up to a page. A look-up is quicker than a bit scan.
+const SMALL: [SizeClass; 256] = {
+    let (mut classes, mut index) = ([SizeClass(0); 256], 0);
+    while index < classes.len() {
+        classes[index] = SizeClass::computed(16 * (index + 1));
+        index += 1;
+    }
+    classes
+};
+
 impl SizeClass {
     /// The smallest class of at least `bytes`, which is from 1 to [`LARGEST`].
     #[inline(always)]
-    pub const fn holding(bytes: usize) -> Self {
+    pub fn holding(bytes: usize) -> Self {
+        SMALL.get((bytes - 1) / 16).copied().unwrap_or_else(|| Self::computed(bytes))
+    }
+
+    const fn computed(bytes: usize) -> Self {
         let last = bytes - 1;
         let step_bits = (last | 64).ilog2() as usize - 2;
         Self((4 * (step_bits - 4) + (last >> step_bits)) as u8)
