@@ -3,7 +3,7 @@
 use super::ordered::Position;
 use super::plan::{ABSENT, Plan, PointerWrite, Role, Touched};
 use super::request::{AttachWhen, Attachment, Manner, Request};
-use super::shard::{Entry, ShardSet, State, Traits, shard_of};
+use super::shard::{Entry, ShardSet, State, Traits};
 use super::survey::{Refusal, first_shards};
 use super::table::{Locked, Lookup, Table};
 use crate::address::DeviceAddr;
@@ -24,16 +24,17 @@ impl Table {
     }
 
     fn lock_and_enter(&self, request: &Request, plan: &mut Plan, manner: Manner) -> Verdict {
-        let mut shards = first_shards(&request.items);
-        for attachment in &request.attachments {
-            // Most pointers are local variables that nobody maps.
-            shards |= ShardSet(ShardSet::one(shard_of(attachment.pointer)).0 & self.used_shards().0);
-        }
-        let mut locked = self.lock(shards);
+        let pointers = ShardSet::of(request.attachments.iter().map(|attachment| attachment.pointer));
+        // Most pointers are local variables that nobody maps.
+        let used_by_pointers = || ShardSet(pointers.0 & self.used_shards().0);
+        let mut locked = self.lock(first_shards(&request.items) | used_by_pointers());
         // Mappings are created as they are met, and taken out again if that was too soon.
         loop {
             let verdict = locked.find_or_create(&request.items, plan, manner);
-            locked.find_links(&request.attachments, plan);
+            plan.links.clear();
+            if !used_by_pointers().is_empty() {
+                locked.find_links(&request.attachments, plan);
+            }
             if verdict.is_ok() && locked.is_unhindered() {
                 break;
             }
@@ -154,9 +155,8 @@ impl Locked<'_> {
     }
 
     /// Finds the mappings at both ends of each attachment whose pointer is present.
-    #[inline(always)]
+    #[inline(never)]
     fn find_links(&mut self, attachments: &[Attachment], plan: &mut Plan) {
-        plan.links.clear();
         for (index, attachment) in attachments.iter().enumerate() {
             // A mapper's pointers lie in one array, and lead to the mappings that it made, in order.
             let holder = match plan.links.last() {

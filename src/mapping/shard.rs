@@ -52,6 +52,18 @@ impl ShardSet {
         Self(1 << shard)
     }
 
+    /// The shards of these addresses, which mostly lie in a few granules.
+    #[inline(always)]
+    pub fn of(addresses: impl Iterator<Item = HostAddr>) -> Self {
+        let (mut shards, mut last) = (Self(0), usize::MAX);
+        for granule in addresses.map(|address| address.0 >> GRANULE_BITS) {
+            if granule != std::mem::replace(&mut last, granule) {
+                shards |= Self::one(shard_of_granule(granule));
+            }
+        }
+        shards
+    }
+
     /// The shards that list a span of `len` bytes at `begin`.
     #[inline(always)]
     pub fn covering(begin: HostAddr, len: usize) -> Self {

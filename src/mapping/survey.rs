@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::POINTER_BYTES;
 use super::plan::{ABSENT, Copy, Plan, Role, Touched};
 use super::request::{Manner, Request};
-use super::shard::{EntryId, ShardSet, State, Traits, shard_of};
+use super::shard::{EntryId, ShardSet, State, Traits};
 use super::table::{Locked, Lookup, Table};
 use crate::address::{DeviceAddr, HostAddr};
 use crate::clause::{Item, MapFlags};
@@ -28,8 +28,7 @@ pub enum Refusal {
 /// The shards in which a survey of `items` begins.
 #[inline(always)]
 pub(super) fn first_shards(items: &[Item]) -> ShardSet {
-    let mapped = items.iter().filter(|item| item.is_mapped());
-    mapped.fold(ShardSet::default(), |shards, item| shards | ShardSet::one(shard_of(item.begin)))
+    ShardSet::of(items.iter().filter(|item| item.is_mapped()).map(|item| item.begin))
 }
 
 impl Locked<'_> {

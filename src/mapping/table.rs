@@ -239,17 +239,19 @@ impl Locked<'_> {
         }
     }
 
-    #[cold]
+    #[inline(always)]
     fn find_across_shards(&mut self, begin: HostAddr, len: usize, position: Position) -> Lookup {
-        let shards = ShardSet::covering(begin, len);
-        if !self.need(shards) {
-            return Lookup::Unknown;
+        match self.need(ShardSet::covering(begin, len)) {
+            true => self.first_starting_in(begin, len).map_or(Lookup::Absent(position), Lookup::Overlapping),
+            false => Lookup::Unknown,
         }
-        let lowest =
-            shards.iter().filter_map(|shard| self.shard(shard).spans.above(begin.0).next()).min_by_key(|next| next.0);
-        lowest
-            .filter(|next| next.0 - begin.0 < len)
-            .map_or(Lookup::Absent(position), |next| Lookup::Overlapping(next.1.id))
+    }
+
+    #[cold]
+    fn first_starting_in(&self, begin: HostAddr, len: usize) -> Option<EntryId> {
+        let shards = ShardSet::covering(begin, len).iter();
+        let lowest = shards.filter_map(|shard| self.shard(shard).spans.above(begin.0).next()).min_by_key(|next| next.0);
+        lowest.filter(|next| next.0 - begin.0 < len).map(|next| next.1.id)
     }
 
     /// The entry that holds all of `len` bytes at `begin`, whose shard need not be held.

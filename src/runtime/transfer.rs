@@ -204,9 +204,8 @@ impl Session {
     /// Queues the copies of an entry, and then its attachments.
     pub fn copy_in(&mut self) -> Result<()> {
         let (mut mover, work) = self.mover();
-        for (start, len) in work.fresh.drain(..) {
-            mover.queue.declare_fresh(start, len);
-        }
+        work.fresh.iter().for_each(|&(start, len)| mover.queue.declare_fresh(start, len));
+        work.fresh.clear();
         for copy in &work.plan.copies {
             mover.copy(work, copy, Direction::ToDevice)?;
         }
