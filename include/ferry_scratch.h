@@ -57,7 +57,12 @@ typedef struct ferry_scratch_frame {
   size_t capacity, start;
 } ferry_scratch_frame;
 
+/* OpenMP 5.1 brought the first form, and 5.2 deprecates the second. */
+#if _OPENMP >= 202011
+#pragma omp begin declare target
+#else
 #pragma omp declare target
+#endif
 
 static inline size_t ferry_scratch_round_(size_t bytes, size_t unit) { return (bytes + unit - 1) & ~(unit - 1); }
 

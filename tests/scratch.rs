@@ -21,6 +21,14 @@ fn threads_have_slices_of_their_own() {
 }
 
 #[test]
+fn the_header_compiles_cleanly_for_old_and_new_openmp() {
+    for version in [45, 52, 60] {
+        let source = Source::new("scratch/arena.c").flags([format!("-fopenmp-version={version}")]);
+        source.build().run().arg("frames").succeeds();
+    }
+}
+
+#[test]
 fn frames_nest() {
     assert_reports("frames", &[]);
 }

@@ -35,26 +35,43 @@ static void transfer_beside(char *data, long steps) {
   }
 }
 
-#define LEAST_SECONDS(least, statement)          \
-  for (int round = 0; round < ROUNDS; round++) { \
-    double start = omp_get_wtime();              \
-    statement;                                   \
-    double took = omp_get_wtime() - start;       \
-    if (round == 0 || took < least)              \
-      least = took;                              \
-  }
+#define KEEP_LEAST(least, statement)       \
+  do {                                     \
+    double start = omp_get_wtime();        \
+    statement;                             \
+    double took = omp_get_wtime() - start; \
+    if (least == 0 || took < least)        \
+      least = took;                        \
+  } while (0)
 
+static void transfer_alone(char *data) {
+#pragma omp target update to(data[0 : bytes])
+}
+
+// The steps of work that take as long as the transfer.
+static long matching_steps(char *data) {
+  double transfer = 0, million = 0;
+  for (int round = 0; round < ROUNDS; round++) {
+    KEEP_LEAST(transfer, transfer_alone(data));
+    KEEP_LEAST(million, work(1000000));
+  }
+  return 1000000 * transfer / million;
+}
+
+// The measurements take turns, so that all meet the same load from elsewhere.
 static double together_over_sum(void) {
   char *data = filled(), seen = 0;
   double transfer = 0, host = 0, together = 0;
 #pragma omp target data map(alloc : data[0 : bytes])
   {
-    LEAST_SECONDS(transfer, _Pragma("omp target update to(data[0 : bytes])"));
-    LEAST_SECONDS(host, work(1000000));
-    long steps = 1000000 * transfer / host;
-    LEAST_SECONDS(host, work(steps));
-    data[bytes - 1] = 7;
-    LEAST_SECONDS(together, transfer_beside(data, steps));
+    long steps = matching_steps(data);
+    for (int round = 0; round < ROUNDS; round++) {
+      data[bytes - 1] = 0;
+      KEEP_LEAST(transfer, transfer_alone(data));
+      KEEP_LEAST(host, work(steps));
+      data[bytes - 1] = 7;
+      KEEP_LEAST(together, transfer_beside(data, steps));
+    }
     data[bytes - 1] = 0;
 #pragma omp target map(from : seen)
     seen = data[bytes - 1];
@@ -88,8 +105,10 @@ static double four_over_one(void) {
   double one = 0, four = 0;
   for (int device = 0; device < DEVICES; device++)
     buffers[device] = filled();
-  LEAST_SECONDS(one, remap_on(1));
-  LEAST_SECONDS(four, remap_on(DEVICES));
+  for (int round = 0; round < ROUNDS; round++) {
+    KEEP_LEAST(one, remap_on(1));
+    KEEP_LEAST(four, remap_on(DEVICES));
+  }
   return DEVICES * one / four;
 }
 

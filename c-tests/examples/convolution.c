@@ -12,7 +12,7 @@ enum { MAX_TERMS = 50, MAX_RESULT = 2 * MAX_TERMS - 1, SAMPLES = 4096 };
 static double samples[SAMPLES + MAX_TERMS];
 static int teams = 1, threads;
 
-#pragma omp declare target
+#pragma omp begin declare target
 
 // Two stretches of the samples.
 typedef struct {

@@ -9,7 +9,7 @@
 // Each rank has cells 1 to CELLS, and its neighbours' edge cells at 0 and CELLS + 1.
 enum { CELLS = 1000, PADDED = CELLS + 2, STEPS = 100 };
 
-#pragma omp declare target
+#pragma omp begin declare target
 // Whole numbers, so that the result can be checked exactly.
 static long diffuse(long left, long here, long right) { return (left + 2 * here + right) / 4; }
 #pragma omp end declare target

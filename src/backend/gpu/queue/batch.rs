@@ -17,10 +17,13 @@ const SHARED_COPY: usize = 8 << 20;
 /// Each run starts on a cache line of its own.
 pub const RUN_ALIGNMENT: usize = 64;
 
-/// Cuts a transfer into pieces that each fit a staging segment.
+/// Cuts a transfer into pieces that each fit a staging segment. Nothing overlaps with the first, so
+/// they start small.
 pub fn cut(mut rest: Transfer) -> impl Iterator<Item = Transfer> {
+    let mut ramp = [MAX_RUN, SHARED_COPY].into_iter();
     std::iter::from_fn(move || {
-        let len = rest.len.min(if rest.len >= SHARED_COPY { LARGE_SEGMENT } else { MAX_RUN });
+        let most = ramp.next().unwrap_or(LARGE_SEGMENT);
+        let len = rest.len.min(if rest.len >= SHARED_COPY { most } else { MAX_RUN });
         let piece = Transfer { len, ..rest };
         rest = Transfer { host: rest.host + len, device: rest.device + len, len: rest.len - len };
         (len > 0).then_some(piece)
@@ -185,8 +188,8 @@ mod tests {
 
     #[test]
     fn cutting_covers_a_transfer_exactly() {
-        let lens: Vec<_> =
-            cut(piece(0, LARGE_SEGMENT + MAX_RUN + 1)).map(|piece| (piece.device.0, piece.len)).collect();
-        assert_eq!(lens, [(0, LARGE_SEGMENT), (LARGE_SEGMENT, MAX_RUN), (LARGE_SEGMENT + MAX_RUN, 1)]);
+        let lens = [MAX_RUN, SHARED_COPY, LARGE_SEGMENT, MAX_RUN, 1];
+        let starts = lens.iter().scan(0, |next, len| Some(std::mem::replace(next, *next + len)));
+        assert!(cut(piece(0, lens.iter().sum())).map(|piece| (piece.device.0, piece.len)).eq(starts.zip(lens)));
     }
 }
