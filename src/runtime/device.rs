@@ -103,7 +103,13 @@ impl Device {
 
     #[inline(always)]
     pub(super) fn take_lane(&self) -> Result<HeldLane<'_>, DeviceError> {
-        self.lanes.take(|| self.deferral.as_ref().map_or_else(|| self.backend.queue(), |deferral| Ok(deferral.queue())))
+        self.lanes.take(|| self.deferral.as_ref().map_or_else(|| self.backend_queue(), |deferral| Ok(deferral.queue())))
+    }
+
+    /// A stream takes device memory too, and may first be needed when the pool has all that is left.
+    #[cold]
+    pub(super) fn backend_queue(&self) -> Result<Box<dyn Queue>, DeviceError> {
+        self.retry_when_full(&mut Cache::default(), |_| self.backend.queue())
     }
 
     /// Runs `work` on any free queue and waits for it, without events or counts.

@@ -23,7 +23,7 @@ impl Runtime {
             let handles = device.backend.native_handles()?;
             let mut stream = None;
             if has_stream {
-                let mut queue = device.backend.queue()?;
+                let mut queue = device.backend_queue()?;
                 let native = queue.share_native_stream()?;
                 stream = Some((queue, native));
             }

@@ -26,9 +26,9 @@ fn a_large_pageable_copy_is_pipelined_through_bounded_staging() {
     for target in Target::GPUS {
         let outcome = run(target, &["pageable", "pageable_nowait"]).succeeds();
         let (blocking, nowait) = (Log::of(&outcome).step("pageable"), Log::of(&outcome).step("pageable_nowait"));
-        // 72 MiB is five pieces each way.
-        assert_eq!([blocking.count("HtoD"), blocking.count("DtoH"), blocking.count("StreamSynchronize")], [5, 5, 1]);
-        assert_eq!([blocking.count("alloc"), nowait.count("DtoH")], [0, 5]);
+        // 72 MiB is six pieces each way: 2, 8, 16, 16, 16 and 14.
+        assert_eq!([blocking.count("HtoD"), blocking.count("DtoH"), blocking.count("StreamSynchronize")], [6, 6, 1]);
+        assert_eq!([blocking.count("alloc"), nowait.count("DtoH")], [0, 6]);
         assert!(
             Log::of(&outcome).values("Host", "bytes").iter().all(|bytes| bytes.parse::<u32>().unwrap() <= 16 << 20)
         );

@@ -75,6 +75,15 @@ fn a_launch_that_lacks_memory_is_retried() {
 }
 
 #[test]
+fn a_stream_that_lacks_memory_is_made_again() {
+    for target in Target::GPUS {
+        let run = step(target, "tour").env("STANDIN_FAIL_NAME", "StreamCreate").env("STANDIN_FAIL_CODE", "2");
+        let outcome = run.env("STANDIN_FAIL_CALL", "1").succeeds();
+        assert_eq!(Log::of(&outcome).values("StreamCreate", "result")[..2], ["2", "0"]);
+    }
+}
+
+#[test]
 fn a_fault_names_the_kernel_and_its_line() {
     for (target, defer) in Target::GPUS.into_iter().flat_map(|target| [(target, "0"), (target, "1")]) {
         let run = step(target, "fault").env("STANDIN_FAULT_KERNEL", "guilty").env("FERRY_DEFER_WAITS", defer);

@@ -28,7 +28,7 @@ impl Resource {
     pub fn stream(current: &Current<'_>) -> Result<Self> {
         // SAFETY: the call writes one handle.
         let stream = output(|stream| unsafe { current.create_stream(stream, codes::STREAM_NON_BLOCKING) });
-        Ok(Self::new(current, current.gpu.check(stream)?, Calls::destroy_stream))
+        Ok(Self::new(current, current.gpu.check_allocation(stream)?, Calls::destroy_stream))
     }
 
     pub fn event(current: &Current<'_>, flags: c_uint) -> Result<Self> {
