@@ -25,17 +25,16 @@ struct Search {
 unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _size: usize, search: *mut c_void) -> c_int {
     // SAFETY: the loader passes a valid record, and `holding` passes its own `Search`.
     let (object, search) = unsafe { (&*object, &mut *search.cast::<Search>()) };
-    // SAFETY: the record's headers and name last while the loader is calling us.
-    let (headers, name) = unsafe {
-        (std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()), CStr::from_ptr(object.dlpi_name))
-    };
+    // SAFETY: the record's headers last while the loader is calling us.
+    let headers = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
     let extent = (headers.iter().filter(|header| header.p_type == libc::PT_LOAD))
         .map(|header| (HostAddr(object.dlpi_addr as usize) + header.p_vaddr as usize, header.p_memsz as usize))
         .map(|(start, len)| start..start + len)
         .reduce(|all, segment| all.start.min(segment.start)..all.end.max(segment.end));
     search.visited += 1;
     search.found = extent.filter(|extent| extent.contains(&search.address)).map(|extent| {
-        let is_program = search.visited == 1;
+        // SAFETY: so does its name.
+        let (name, is_program) = (unsafe { CStr::from_ptr(object.dlpi_name) }, search.visited == 1);
         let path = if is_program { "/proc/self/exe".into() } else { OsStr::from_bytes(name.to_bytes()).into() };
         LoadedObject { extent, path, is_program }
     });

@@ -37,6 +37,21 @@ fn global_objects_are_constructed_and_destroyed_once() {
 }
 
 #[test]
+fn constructors_without_their_kernel_get_a_warning() {
+    let (mut program, folder) =
+        (Source::new("gpu/objects.cpp").target(Target::Cuda).build(), tempfile::tempdir().unwrap());
+    let copy = folder.path().join("objects");
+    let rename = r#"LC_ALL=C sed 's/device[$]init/device_none/g' "$0" >"$1" && chmod +x "$1""#;
+    assert!(
+        std::process::Command::new("sh").args(["-c", rename]).args([&program.path, &copy]).status().unwrap().success()
+    );
+    program.path = copy;
+    let outcome = program.run().output();
+    outcome
+        .assert(outcome.check_stderr(&["constructors of a GPU image's global objects cannot run", "link the program"]));
+}
+
+#[test]
 fn shared_memory_beyond_the_default_is_asked_for_once() {
     for (target, requests) in [(Target::Cuda, 1), (Target::Hip, 0)] {
         let outcome = step(target, "shared_memory").succeeds();

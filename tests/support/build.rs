@@ -128,7 +128,12 @@ impl Source {
         if fs::read_to_string(&stamp).ok().as_ref() != Some(&inputs) {
             fs::write(&stamp, "").unwrap();
             let architectures = self.architectures.as_deref().unwrap_or(self.target.architecture());
-            self.compile(architectures, &program.path, |library| &library.path);
+            for _attempt in 0..5 {
+                self.compile(architectures, &program.path, |library| &library.path);
+                if self.target != Target::Cuda || !lacks_life_cycle_kernel(&program.path) {
+                    break;
+                }
+            }
             if let Some(twin) = program.twins.first() {
                 self.compile("cpu", twin, |library| &library.twins[0]);
             }
@@ -198,4 +203,11 @@ fn include_folders() -> [PathBuf; 2] {
 
 fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// clang 19 now and then emits the kernel that runs constructors or destructors as a plain function.
+/// With `-g` the program holds its assembly.
+fn lacks_life_cycle_kernel(program: &Path) -> bool {
+    let plain_function = regex::bytes::Regex::new(r"\.func nvptx\$device\$(init|fini)").unwrap();
+    plain_function.is_match(&fs::read(program).unwrap())
 }

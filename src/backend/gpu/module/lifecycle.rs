@@ -33,17 +33,31 @@ pub enum Phase {
 
 /// An NVIDIA kernel that walks an array of functions, which the host has to assemble.
 struct Walker {
+    runs: &'static str,
     kernel: &'static CStr,
     element_prefix: &'static [u8],
     bounds: [&'static CStr; 2],
 }
 
+impl Walker {
+    /// clang 19 now and then emits it as a plain function, which the link drops.
+    fn is_missing(&self) -> String {
+        format!(
+            "the {} of a GPU image's global objects cannot run, because it lacks the kernel {:?}\n  \
+             link the program again; clang 19 sometimes leaves that kernel out",
+            self.runs, self.kernel
+        )
+    }
+}
+
 const CONSTRUCTORS: Walker = Walker {
+    runs: "constructors",
     kernel: c"nvptx$device$init",
     element_prefix: b"__init_array_object_",
     bounds: [c"__init_array_start", c"__init_array_end"],
 };
 const DESTRUCTORS: Walker = Walker {
+    runs: "destructors",
     kernel: c"nvptx$device$fini",
     element_prefix: b"__fini_array_object_",
     bounds: [c"__fini_array_start", c"__fini_array_end"],
@@ -200,14 +214,17 @@ impl<'a> Session<'a> {
     /// Each element is a variable whose name ends in its priority. The file holds only a relocation
     /// for its value, so that is read from the device. The destructors' kernel walks backwards.
     fn give_array(&mut self, walker: &Walker) -> Result<()> {
-        if !self.module.has_kernel(walker.kernel) {
-            return Ok(());
-        }
         let priority = |name: &[u8]| str::from_utf8(name).ok()?.rsplit_once('_')?.1.parse::<u32>().ok();
         let mut elements: Vec<_> = (self.module.symbols.iter())
             .filter(|(name, _)| name.starts_with(walker.element_prefix))
             .filter_map(|(name, symbol)| Some((priority(name)?, symbol.index, CString::new(name).ok()?)))
             .collect();
+        if !self.module.has_kernel(walker.kernel) {
+            if !elements.is_empty() {
+                error::say("warning", walker.is_missing());
+            }
+            return Ok(());
+        }
         elements.sort_unstable();
         let functions = elements.iter().map(|(_, _, name)| self.read_pointer(name)).collect::<Result<Vec<_>>>()?;
         let start = self.table(&functions)?;
