@@ -29,6 +29,13 @@ fn a_kernel_starts_as_an_initial_thread() {
 }
 
 #[test]
+fn nowait_regions_can_be_made_while_others_run_teams() {
+    for clang in [19, 22] {
+        cpu_test("nowait_teams.c").clang(clang).build().run().env("OMP_WAIT_POLICY", "passive").succeeds();
+    }
+}
+
+#[test]
 fn teams_share_loops_and_reduce() {
     for clang in [19, 22] {
         cpu_test("teams.c").clang(clang).build().run().env("OMP_NUM_THREADS", "4").succeeds();

@@ -157,6 +157,7 @@ pub struct Launch<'a> {
     pub arguments: &'a mut [u64],
     pub convention: Convention,
     pub bounds: &'a LaunchBounds,
+    pub is_nowait: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -253,7 +253,10 @@ impl Device {
         let bounds = LaunchBounds { threads: [1, 0, 0], ..LaunchBounds::default() };
         self.on_a_queue(|queue| {
             queue
-                .launch(kernel, Launch { arguments: &mut [], convention: Convention::Plain, bounds: &bounds })
+                .launch(
+                    kernel,
+                    Launch { arguments: &mut [], convention: Convention::Plain, bounds: &bounds, is_nowait: false },
+                )
                 .map(drop)
         })
     }

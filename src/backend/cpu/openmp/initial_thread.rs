@@ -61,12 +61,18 @@ fn set_up(frame: &Frame) {
     // There libomp would give a new region the very threads that it holds for the host's team.
     let in_host_teams = root_is_active && active_level == 0;
     // The helpers that run `nowait` regions have no place, and libomp cannot bind a team around one.
-    // Only in their team is a thread's number one less than its global one.
-    let is_unplaced = (omp.proc_bind)() != 0 && active_level > 0 && (omp.ancestor_thread_num)(1) + 1 == gtid;
+    let is_unplaced = (omp.proc_bind)() != 0 && is_nowait_helper();
     frame.update_place(|place| {
         (place.base_level, place.base_active_level) = ((omp.level)() as i16, active_level as i16);
         place.confined = limit_is_the_hosts || in_host_teams || is_unplaced;
     });
+}
+
+/// Whether this is one of libomp's threads for `nowait` regions. Only in their team is a thread's
+/// number one less than its global one.
+pub fn is_nowait_helper() -> bool {
+    let omp = libomp();
+    (omp.active_level)() > 0 && (omp.ancestor_thread_num)(1) + 1 == (omp.global_thread_num)(&NOWHERE)
 }
 
 /// `__kmpc_global_thread_num`. Compiled code needs its result for every construct, so it comes first.

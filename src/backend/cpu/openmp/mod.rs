@@ -17,7 +17,7 @@ mod parallel;
 mod routines;
 mod teams;
 
-pub use initial_thread::run_as_initial_thread;
+pub use initial_thread::{is_nowait_helper, run_as_initial_thread};
 
 /// Our version of the libomp routine `name`, if we have one.
 pub fn replacement(name: &str) -> Option<usize> {
